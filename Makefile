@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV ?= .venv
+MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
+# More flags for `mortise serve`, or for pytest.
+ARGS ?=
+# Named on its own so that a machine without a GPU can point at a CPU build, which is gigabytes smaller.
+TORCH ?= torch==2.13.0
+
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(PATH)
+
+.PHONY: serve test lint format stubs images e2e
+
+serve: $(VENV)/installed-all
+	@exec $(BIN)/mortise serve $(MODEL) $(ARGS)
+
+test: lint
+	@scripts/install-redis.sh $(abspath $(VENV))/redis
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@fresh=$$(mktemp -d) && scripts/stubs.sh $$fresh && \
+	  diff -r -x __pycache__ -x __init__.py $$fresh/mortise_proto/v1 proto/src/mortise_proto/v1 || \
+	  { echo "The gRPC stubs are stale: run 'make stubs'." >&2; exit 1; }
+
+format: $(VENV)/installed-dev
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+stubs: $(VENV)/installed-dev
+	scripts/stubs.sh proto/src
+
+images:
+	scripts/images.sh
+
+e2e: $(VENV)/installed-dev
+	e2e/run $(ARGS)
+
+$(VENV)/installed-torch:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Mortise needs Python 3.11 or later: set PYTHON=")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet $(TORCH)
+	@touch $@
+
+$(VENV)/installed-%: pyproject.toml $(VENV)/installed-torch
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""What every service needs: errors, the model spec, logging, start and drain."""

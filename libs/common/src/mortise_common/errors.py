@@ -1,0 +1,77 @@
+"""The one error tree. Callers catch by meaning, and every message is written for the person who has to act on it."""
+
+
+class MortiseError(Exception):
+    """A failure whose message says all that there is to say, so it is shown without a traceback."""
+
+
+class StartupError(MortiseError):
+    """A service cannot start. The exit status tells the operator why without parsing the message."""
+
+    exit_status = 1
+
+
+class ModelNotFoundError(StartupError):
+    exit_status = 3
+
+
+class NotEnoughMemoryError(StartupError):
+    exit_status = 4
+
+
+class UnsupportedModelError(StartupError):
+    exit_status = 5
+
+
+class RequestError(MortiseError):
+    """One request failed. `param` names the request field at fault."""
+
+    status = 500
+    code = "internal_error"
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class InvalidRequestError(RequestError):
+    status = 400
+    code = "invalid_request"
+
+
+class InvalidConstraintError(InvalidRequestError):
+    code = "invalid_constraint"
+
+
+class ContextLengthError(InvalidRequestError):
+    code = "context_length_exceeded"
+
+
+class BodyTooLargeError(InvalidRequestError):
+    status = 413
+    code = "body_too_large"
+
+
+class AuthenticationError(RequestError):
+    status = 401
+    code = "invalid_api_key"
+
+
+class UnknownModelError(RequestError):
+    status = 404
+    code = "model_not_found"
+
+
+class ConstraintUnsatisfiedError(RequestError):
+    status = 422
+    code = "constraint_unsatisfied"
+
+
+class OverloadedError(RequestError):
+    status = 429
+    code = "overloaded"
+
+
+class UnavailableError(RequestError):
+    status = 503
+    code = "unavailable"

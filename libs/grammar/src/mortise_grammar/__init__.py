@@ -1,0 +1,1 @@
+"""What the services agree on about constraints: their shape, their artifacts and how they are run."""

@@ -1,0 +1,139 @@
+"""What a reply must look like, as a small tree that knows nothing of tools, dialects or tokens.
+
+The gateway builds it, the compiler lowers it. A leaf that holds something a client wrote carries its `origin`, the
+request field that an error must name. Schemas keep their key order, which decides the order of the reply's keys.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypeAlias, get_args
+
+from mortise_common.options import Whitespace
+
+Schema: TypeAlias = dict[str, Any] | bool
+
+
+@dataclass(frozen=True)
+class Text:
+    """Exactly this text, in ordinary tokens."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Marker:
+    """A format's markup, such as `<tool_call>`: the control token of that name if there is one, otherwise text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Json:
+    """One JSON value that fits the schema, with no whitespace around it. `object_only` also makes it an object."""
+
+    schema: Schema
+    origin: str
+    object_only: bool = False
+
+
+@dataclass(frozen=True)
+class Regex:
+    """Text that the pattern matches from end to end."""
+
+    pattern: str
+    origin: str
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """Text in the language of a context-free grammar, written in Lark or GBNF."""
+
+    definition: str
+    origin: str
+
+
+@dataclass(frozen=True)
+class Sequence:
+    parts: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Either:
+    options: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """The part any number of times, none included."""
+
+    part: "Node"
+
+
+@dataclass(frozen=True)
+class FreeText:
+    """Any text up to the first `marker`, whether that comes as a control token or is spelled out; then `then`.
+
+    Unless `required`, the reply may also end before any marker. Without `then`, the marker cannot be written at all.
+    `max_tokens` bounds the free text.
+    """
+
+    marker: str
+    then: "Node | None" = None
+    required: bool = False
+    max_tokens: int | None = None
+
+
+Node: TypeAlias = Text | Marker | Json | Regex | Grammar | Sequence | Either | Repeat | FreeText
+_NODE_TYPES: dict[str, type[Node]] = {kind.__name__: kind for kind in get_args(Node)}
+_CHILD_FIELDS = ("parts", "options", "part", "then")
+
+
+@dataclass(frozen=True)
+class Constraint:
+    root: Node
+    whitespace: Whitespace = "fixed"
+    extra_keys: bool = False
+
+    def encode(self) -> bytes:
+        """Equal constraints give equal bytes, so these can be hashed."""
+        return json.dumps([_flatten(self.root), self.whitespace, self.extra_keys], separators=(",", ":")).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        root, whitespace, extra_keys = json.loads(data)
+        return cls(_restore(root), whitespace, extra_keys)
+
+
+def sequence(*parts: Node) -> Node:
+    return parts[0] if len(parts) == 1 else Sequence(parts)
+
+
+def either(*options: Node) -> Node:
+    return options[0] if len(options) == 1 else Either(options)
+
+
+def walk(node: Node) -> Iterator[Node]:
+    yield node
+    for name in _CHILD_FIELDS:
+        value = getattr(node, name, None)
+        for child in value if isinstance(value, tuple) else [value] if value else []:
+            yield from walk(child)
+
+
+def _flatten(node: Node) -> dict[str, Any]:
+    flat: dict[str, Any] = {"node": type(node).__name__}
+    for field in fields(node):
+        value = getattr(node, field.name)
+        if field.name in _CHILD_FIELDS and value is not None:
+            value = [_flatten(child) for child in value] if isinstance(value, tuple) else _flatten(value)
+        flat[field.name] = value
+    return flat
+
+
+def _restore(flat: dict[str, Any]) -> Node:
+    kind = _NODE_TYPES[flat.pop("node")]
+    for name in _CHILD_FIELDS:
+        if (value := flat.get(name)) is not None:
+            flat[name] = tuple(map(_restore, value)) if isinstance(value, list) else _restore(value)
+    return kind(**flat)

@@ -1,0 +1,1 @@
+"""Turns constraints into grammar text and FSM indices."""

@@ -1,0 +1,1 @@
+"""Batched constrained generation: tokens in, tokens out."""

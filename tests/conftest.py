@@ -1,0 +1,15 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.processes import redis_server
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def redis_url():
+    with redis_server() as server:
+        yield server.url
