@@ -1,0 +1,216 @@
+"""The ModelDeployment. This one definition serves the CRD, the operator, the gateway and `mortise serve --config`.
+
+The CRD is generated from it by `scripts/crd.py`. A check in Python must never refuse what the CRD accepts.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
+from pydantic.alias_generators import to_camel
+
+from mortise_common.manifest import Manifest, ObjectName, Quantity, Text, cel
+from mortise_common.options import Options
+from mortise_common.pod_settings import Affinity, Resources, Toleration, Variable
+
+ToolFormatName = Literal[
+    "auto",
+    "hermes",
+    "smollm2",
+    "mistral",
+    "mistral-args",
+    "llama3",
+    "pythonic",
+    "glm4",
+    "qwen3-coder",
+    "deepseek",
+    "react",
+    "default",
+    "generic",
+]
+
+_Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
+_Positive = Annotated[int, Field(ge=1, le=2**31 - 1)]
+_Alias = Annotated[str, StringConstraints(min_length=1, max_length=253)]
+_JsonObjectText = Annotated[str, StringConstraints(pattern=r"^\s*\{[\s\S]*\}\s*$")]
+
+_BOUNDS_IN_ORDER = "minReplicas must not exceed maxReplicas"
+_ONE_REPLICA_COUNT = "set replicas or autoscaling, not both"
+
+
+class ModelOptions(Options):
+    """`Options` under the camelCase names that a manifest uses."""
+
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+
+class Autoscaling(Manifest):
+    model_config = cel(("self.minReplicas <= self.maxReplicas", _BOUNDS_IN_ORDER))
+
+    min_replicas: _Count = 1
+    """The fewest workers. With 0, an idle model sleeps, and the gateway holds requests while it wakes."""
+    max_replicas: _Positive
+    """The most workers."""
+    target_in_flight: _Positive = 16
+    """Requests in flight for each worker. Above it, workers are added."""
+    scale_down_delay_seconds: _Count = 300
+    """How long the load must stay low before a worker is removed."""
+
+    @model_validator(mode="after")
+    def _bounds_in_order(self) -> Self:
+        if self.min_replicas > self.max_replicas:
+            raise ValueError(_BOUNDS_IN_ORDER)
+        return self
+
+
+class Rollout(Manifest):
+    max_surge: _Count = 1
+    """Extra workers during a rollout. With 0, for full GPUs, workers are replaced in place, one at a time."""
+
+
+class TokenSecret(Manifest):
+    name: ObjectName
+    """The Secret's name, in the ModelDeployment's namespace."""
+    key: Text = "token"
+    """The key that holds the token."""
+
+
+class ClaimedVolume(Manifest):
+    model_config = cel(
+        (
+            "!has(self.subPath) || !self.subPath.matches('^/|(^|/)[.][.](/|$)')",
+            "subPath must be a relative path without '..'",
+        )
+    )
+
+    claim_name: ObjectName
+    """A PersistentVolumeClaim in the ModelDeployment's namespace."""
+    sub_path: str | None = Field(default=None, max_length=1024)
+    """A folder of the volume to mount instead of its root."""
+
+
+class ModelDeploymentSpec(Manifest):
+    model_config = cel(("!(has(self.replicas) && has(self.autoscaling))", _ONE_REPLICA_COUNT))
+
+    model: Text
+    """A Hugging Face Hub id, or a folder, such as one under /models with `modelVolume`."""
+    revision: Text | None = None
+    """The hub branch, tag or commit. By default, `main`."""
+    engine: Literal["mortise"] = "mortise"
+    """What runs the model."""
+    aliases: list[_Alias] = Field(default=[], max_length=64)
+    """More names that clients may send as `model`. Of two models with the same alias, the older gets it."""
+
+    tool_format: ToolFormatName = "auto"
+    """How the model writes tool calls. `auto` detects it from the chat template."""
+    chat_template: Text | None = None
+    """A Jinja chat template to use instead of the model's own."""
+    tool_prompt_template: Text | None = None
+    """A Jinja template for the prompt that describes the tools, to use instead of the tool format's own."""
+    options: ModelOptions = ModelOptions()
+    """Defaults for the `mortise` field of a request."""
+    warmup: list[_JsonObjectText] = Field(default=[], max_length=256)
+    """Bodies for `POST /v1/grammars`, compiled once a worker is ready. Each is JSON in a string, to keep key order."""
+
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """The type of the weights. `auto` takes the best that the device has."""
+    context_length: _Positive | None = None
+    """The most tokens in a prompt and its reply together. By default, the model's own limit."""
+    max_batch_size: _Positive | None = None
+    """The most sequences that a worker runs at once."""
+    max_batch_tokens: _Positive | None = None
+    """The most tokens in one step of a worker."""
+    kv_cache_size: Quantity | None = None
+    """Memory for each worker's KV cache, such as `4Gi`."""
+    threads: _Positive | None = None
+    """CPU threads for each worker."""
+
+    replicas: _Count | None = None
+    """A fixed number of workers, which `kubectl scale` or an HPA may change. Without it or `autoscaling`, one."""
+    autoscaling: Autoscaling | None = None
+    """Scale on requests in flight. Excludes `replicas`."""
+    rollout: Rollout = Rollout()
+    """How workers are replaced when the spec changes."""
+    drain_seconds: _Count = 120
+    """How long a worker that is being removed may take to finish its requests."""
+
+    hub_token_secret: TokenSecret | None = None
+    """A Secret with a Hugging Face token, for gated and private models."""
+    model_volume: ClaimedVolume | None = None
+    """A volume with model folders, mounted read-only at /models."""
+    cache_volume: ClaimedVolume | None = None
+    """A volume that keeps downloads from the hub. Without one, each new worker downloads the model."""
+    image: str | None = Field(default=None, pattern=r"^\S+$")
+    """The worker's image. By default, the chart's CPU image, or its CUDA image if `resources` asks for a GPU."""
+    resources: Resources | None = None
+    """Compute resources for each worker."""
+    env: list[Variable] = Field(default=[], max_length=128)
+    """More environment variables for the workers. They override those that the operator sets."""
+    node_selector: dict[str, str] | None = None
+    """Labels that a worker's node must have."""
+    tolerations: list[Toleration] | None = Field(default=None, max_length=64)
+    """Taints that the workers tolerate."""
+    affinity: Affinity | None = None
+    """Rules for placing the workers."""
+    runtime_class_name: ObjectName | None = None
+    """The workers' RuntimeClass, such as `nvidia`."""
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _accept_plain_options(cls, value: object) -> object:
+        return value.model_dump() if isinstance(value, Options) else value
+
+    @model_validator(mode="after")
+    def _one_replica_count(self) -> Self:
+        if self.replicas is not None and self.autoscaling is not None:
+            raise ValueError(_ONE_REPLICA_COUNT)
+        return self
+
+
+class Metadata(Manifest):
+    model_config = ConfigDict(extra="ignore")
+
+    name: Text
+    """The name that clients send as `model`."""
+
+
+class ModelDeployment(Manifest):
+    api_version: Literal["mortise.dev/v1alpha1"] = "mortise.dev/v1alpha1"
+    kind: Literal["ModelDeployment"] = "ModelDeployment"
+    metadata: Metadata
+    spec: ModelDeploymentSpec
+    status: Any = Field(default=None, exclude=True)  # so that the output of `kubectl get -o yaml` can be read
+
+    @classmethod
+    def from_manifest(cls, document: object) -> Self:
+        """Reads what a person wrote. Raises a ValueError whose one line names each field at fault."""
+        return cls._read(document, extra=None)
+
+    @classmethod
+    def from_cluster(cls, document: Mapping[str, Any]) -> Self:
+        """As `from_manifest`, but skips unknown fields: during an upgrade the CRD is newer than its readers."""
+        return cls._read(document, extra="ignore")
+
+    @classmethod
+    def _read(cls, document: object, extra: Literal["ignore"] | None) -> Self:
+        try:
+            return cls.model_validate(document, by_alias=True, by_name=False, extra=extra)
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, fault['loc'])) or 'manifest'}: {fault['msg']}" for fault in error.errors())
+            raise ValueError("; ".join(faults)) from None
+
+
+def worker_environment(spec: ModelDeploymentSpec) -> dict[str, str]:
+    """The variables that make `mortise worker` serve this spec. What the spec leaves open, the worker decides."""
+    values = {
+        "MORTISE_MODEL": spec.model,
+        "MORTISE_REVISION": spec.revision,
+        "MORTISE_DTYPE": spec.dtype,
+        "MORTISE_CONTEXT_LENGTH": spec.context_length,
+        "MORTISE_MAX_BATCH_SIZE": spec.max_batch_size,
+        "MORTISE_MAX_BATCH_TOKENS": spec.max_batch_tokens,
+        "MORTISE_KV_CACHE_SIZE": spec.kv_cache_size,
+        "MORTISE_THREADS": spec.threads,
+        "MORTISE_DRAIN_SECONDS": spec.drain_seconds,
+    }
+    return {name: str(value) for name, value in values.items() if value is not None}
