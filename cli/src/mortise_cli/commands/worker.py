@@ -1,0 +1,87 @@
+"""`mortise worker`, and the model flags that `mortise serve` passes on to it."""
+
+import re
+from functools import partial
+from typing import Any
+
+import click
+
+from mortise_cli import flags
+from mortise_cli.flags import Command, flag, needs_extra
+from mortise_common.logs import configure_logging
+
+_UNITS = {"": 1} | {
+    unit: base**power
+    for base, units in [(1000, ["k", "M", "G", "T", "P", "E"]), (1024, ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])]
+    for power, unit in enumerate(units, start=1)
+}
+_POSITIVE = click.IntRange(min=1)
+
+
+def _parse_size(value: str | int) -> int:
+    match = re.fullmatch(r"((?:[0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([A-Za-z]*)", str(value))
+    if not match or match[2] not in _UNITS or (size := int(float(match[1]) * _UNITS[match[2]])) < 1:
+        raise ValueError(f"{value!r} is not a size such as 512Mi or 2Gi")
+    return size
+
+
+def model_flags(command: Command) -> Command:
+    for option in reversed(
+        [
+            flag("--revision", help="The model's branch, tag or commit on the hub."),
+            flag(
+                "--dtype",
+                type=click.Choice(["auto", "float32", "bfloat16", "float16"]),
+                default="auto",
+                help="The number type. `auto` is the fastest that the device has.",
+            ),
+            flag("--device", help="A torch device, such as cpu or cuda:1. By default the GPU, if there is one."),
+            flag(
+                "--context-length",
+                type=_POSITIVE,
+                help="Most tokens of a prompt and its reply. By default the model's.",
+            ),
+            flag("--max-batch-size", type=_POSITIVE, help="Most requests in a step. By default 64, or 256 on a GPU."),
+            flag("--max-batch-tokens", type=_POSITIVE, help="Most tokens in a step. By default 256, or 2048 on a GPU."),
+            flag(
+                "--kv-cache-size",
+                type=_parse_size,
+                metavar="SIZE",
+                help="Such as 512Mi or 2Gi. By default it suits the model and the free memory.",
+            ),
+            flag("--threads", type=_POSITIVE, help="By default one for each core, within the container's CPU limit."),
+        ]
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@flag("--model", required=True, help="A hub id or a folder.")
+@model_flags
+@flag("--listen", default="127.0.0.1:50051", help="host:port, or unix:PATH.")
+@flags.redis_url
+@flag("--compiler-address", help="The grammar compiler, to pull FSM indices from when there is no Redis.")
+@flags.drain_seconds
+@flags.log_level
+def worker(
+    listen: str, redis_url: str | None, compiler_address: str | None, drain_seconds: float, log_level: str, **model: Any
+) -> None:
+    """Run a model, and generate tokens for gateways over gRPC."""
+    configure_logging("worker", log_level)
+    # Also around the run, as torch is imported only once the service is listening.
+    with needs_extra("worker"):
+        from mortise_common.lifecycle import run_service
+        from mortise_worker.service import serve
+        from mortise_worker.settings import ModelSettings
+
+        run_service(
+            partial(
+                serve,
+                settings=ModelSettings(**model),
+                listen=listen,
+                redis_url=redis_url,
+                compiler_address=compiler_address,
+                drain_seconds=drain_seconds,
+            )
+        )

@@ -1,0 +1,109 @@
+"""One step of all requests: plan, run the model, sample, deliver. Not thread-safe; `StepLoop` gives it a thread."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from mortise_grammar.matchers import Matcher
+
+from mortise_common.errors import ContextLengthError, InvalidRequestError, MortiseError
+from mortise_worker.engine.pages import PagePool
+from mortise_worker.engine.request import GenerationError, Request, Update
+from mortise_worker.engine.scheduler import Scheduler, Step
+from mortise_worker.engine.sequence import Sequence, TokenSet
+from mortise_worker.runners.base import PAGE_TOKENS, Chunk, Runner
+
+logger = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(
+        self, runner: Runner, token_set: TokenSet, context_length: int, max_batch_size: int, max_batch_tokens: int
+    ) -> None:
+        # A request that passes `check` must fit the cache by itself, or it would wait for ever.
+        self.context_length = min(context_length, runner.page_count * PAGE_TOKENS)
+        self.scheduler = Scheduler(PagePool(runner.page_count), max_batch_size, max_batch_tokens)
+        self.runner = runner
+        self._token_set = token_set
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.scheduler.running or self.scheduler.waiting)
+
+    def check(self, request: Request) -> Request:
+        """Refuses a request that can never run, and cuts its budget down to what the context leaves."""
+        if not request.prompt:
+            raise InvalidRequestError("the prompt has no tokens", "prompt_tokens")
+        if request.max_tokens < 1:
+            raise InvalidRequestError("max_tokens must be at least 1", "max_tokens")
+        if (room := self.context_length - len(request.prompt)) < 1:
+            raise ContextLengthError(
+                f"the prompt has {len(request.prompt)} tokens, which leaves no room in a context of "
+                f"{self.context_length}",
+                "prompt_tokens",
+            )
+        size = self.runner.vocab_size
+        for name, ids in [
+            ("prompt_tokens", request.prompt),
+            ("generated_tokens", request.generated),
+            ("logit_bias", request.sampling.logit_bias),
+        ]:
+            if (highest := max(ids, default=0)) >= size:
+                raise InvalidRequestError(f"{name} has the token {highest}, but the model's end at {size - 1}", name)
+        return replace(request, max_tokens=min(request.max_tokens, room))
+
+    def prepare(self, request: Request, matcher: Matcher | None, deliver: Callable[[Update], None]) -> Sequence:
+        """Takes a request that `check` returned. Like `check`, it may be called from any thread."""
+        return Sequence(request, self._token_set, matcher, deliver)
+
+    def add(self, sequence: Sequence) -> None:
+        if sequence.done:
+            sequence.flush()
+        else:
+            self.scheduler.waiting.append(sequence)
+
+    def step(self) -> None:
+        """Raises only when the runner is broken for everyone."""
+        self.scheduler.retire()
+        if not (step := self.scheduler.plan()):
+            return
+        try:
+            self._run(step)
+        except Exception as error:
+            logger.warning("A step of %d requests failed, so each is run by itself: %s", len(step), error)
+        else:
+            self._deliver(step)
+            return
+        # Outside the handler, whose traceback would keep the failed step's tensors alive.
+        self._run_apart(step)
+        self._deliver(step)
+
+    def _run(self, step: Step) -> None:
+        rows = self.runner.step([chunk for _, chunk in step])
+        for sequence, logits in zip((sequence for sequence, chunk in step if chunk.sample), rows, strict=True):
+            try:
+                sequence.extend(logits)
+            except Exception as error:
+                if not isinstance(error, MortiseError):
+                    logger.exception("Request %r failed.", sequence.request.request_id)
+                sequence.error = error
+
+    def _run_apart(self, step: Step) -> None:
+        for sequence, chunk in step:
+            try:
+                self._run([(sequence, chunk)])
+            except Exception as error:
+                logger.exception("Request %r failed.", sequence.request.request_id)
+                sequence.error = GenerationError(f"the model failed on this request: {error}")
+                break
+        else:
+            return
+        # Others may count on pages that it never wrote.
+        self.scheduler.start_over()
+        self.runner.step([Chunk([0], 0, [0], sample=True)])  # raises if the fault is the device's
+
+    def _deliver(self, step: Step) -> None:
+        # In this order, whoever hears of the end finds the place already free.
+        self.scheduler.retire()
+        for sequence, _ in step:
+            sequence.flush()

@@ -1,0 +1,80 @@
+"""What goes into the engine and what comes out of it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from mortise_common.errors import InvalidRequestError, MortiseError
+
+FinishReason = Literal["stop", "length"]
+
+
+class GenerationError(MortiseError):
+    """The model could not go on with one reply."""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A zero switches each setting off, and a zero temperature is greedy."""
+
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 0.0
+    min_p: float = 0.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    repetition_penalty: float = 0.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    seed: int = 0
+    choice: int = 0
+
+    def __post_init__(self) -> None:
+        for name, value, least, most in [
+            ("temperature", self.temperature, 0, math.inf),
+            ("top_p", self.top_p, 0, 1),
+            ("min_p", self.min_p, 0, 1),
+            ("frequency_penalty", self.frequency_penalty, -math.inf, math.inf),
+            ("presence_penalty", self.presence_penalty, -math.inf, math.inf),
+            ("repetition_penalty", self.repetition_penalty, 0, math.inf),
+            *(("logit_bias", bias, -math.inf, math.inf) for bias in self.logit_bias.values()),
+        ]:
+            if not (math.isfinite(value) and least <= value <= most):
+                raise InvalidRequestError(f"{name} must be a finite number from {least} to {most}, not {value}", name)
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: list[int]
+    max_tokens: int
+    sampling: Sampling = field(default_factory=Sampling)
+    # The start of the reply, from an earlier attempt.
+    generated: list[int] = field(default_factory=list)
+    top_logprobs: int | None = None
+    cache_salt: str = ""
+    request_id: str = ""
+
+
+@dataclass(frozen=True)
+class Logprobs:
+    logprob: float
+    top_tokens: list[int]
+    top_logprobs: list[float]
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    forced: bool = False
+    logprobs: Logprobs | None = None
+
+
+@dataclass(frozen=True)
+class Update:
+    """What a step added to a reply. The last one has a `finish` or an `error`."""
+
+    tokens: list[Token]
+    cached_tokens: int = 0
+    finish: FinishReason | None = None
+    closed_early: bool = False
+    error: Exception | None = None

@@ -1,0 +1,109 @@
+"""One reply in the making: its tokens, its grammar's state and its place in the KV cache."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from mortise_grammar.matchers import GrammarError, Matcher
+from numpy.typing import NDArray
+
+from mortise_worker.engine.request import FinishReason, Logprobs, Request, Token, Update
+from mortise_worker.engine.sampler import Ids, sample
+
+
+@dataclass(frozen=True)
+class TokenSet:
+    """The ids that the tokenizer defines, sorted, which may be fewer than the model has logits for."""
+
+    defined: Ids
+    ends: frozenset[int]
+
+
+class Sequence:
+    """Is built on any thread, as replaying a resumed reply takes time. Once submitted it belongs to the step loop."""
+
+    def __init__(
+        self, request: Request, token_set: TokenSet, matcher: Matcher | None, deliver: Callable[[Update], None]
+    ) -> None:
+        self.request = request
+        self.tokens = [*request.prompt, *request.generated]
+        self.finish: FinishReason | None = None
+        self.error: Exception | None = None
+        self.cancelled = False
+
+        self.pages: list[int] = []
+        self.page_keys: list[bytes] = []
+        # Leading tokens whose keys and values are in the pages, or are written by the step that is under way.
+        self.computed = 0
+        # Prompt tokens found in the cache at the first admission.
+        self.cached_tokens: int | None = None
+
+        self._token_set = token_set
+        self._matcher = matcher
+        self._deliver = deliver
+        self._reply: list[Token] = []  # without the resumed tokens
+        self._sent = 0
+        self._closed_early = False
+        self._take(request.generated)
+
+    @property
+    def done(self) -> bool:
+        return self.cancelled or self.finish is not None or self.error is not None
+
+    def extend(self, logits: NDArray[np.float32]) -> None:
+        """Adds the model's choice, and then all that the grammar forces."""
+        token = sample(logits, self._allowed(), self.request, self.tokens)
+        self._append([token])
+        self._take([token.id])
+
+    def flush(self) -> None:
+        """Delivers the tokens that are final: closing on budget may yet replace the newest."""
+        final = len(self._reply) if self.done or self._matcher is None else self._settled(self._matcher)
+        if final > self._sent or self.done:
+            tokens, self._sent = self._reply[self._sent : final], final
+            self._deliver(Update(tokens, self.cached_tokens or 0, self.finish, self._closed_early, self.error))
+
+    def _settled(self, matcher: Matcher) -> int:
+        return matcher.settled - len(self.request.generated)
+
+    @property
+    def _budget(self) -> int:
+        return self.request.max_tokens - (len(self.tokens) - len(self.request.prompt))
+
+    def _take(self, newest: list[int]) -> None:
+        """Moves on to the next token that the model has to choose, or to the end."""
+        ended = bool(newest) and newest[-1] in self._token_set.ends
+        if matcher := self._matcher:
+            matcher.advance(newest[:-1] if ended else newest)
+            while not ended and self._budget > 0 and (run := matcher.forced()[: self._budget]):
+                matcher.advance(run)
+                self._append([self._forced(token) for token in run])
+            ended = ended or matcher.finished
+        if ended:
+            self.finish = "stop"
+        elif self._budget <= 0:
+            self._closed_early = matcher is not None and self._close(matcher)
+            self.finish = "stop" if self._closed_early else "length"
+
+    def _close(self, matcher: Matcher) -> bool:
+        if (ending := matcher.close()) is None or (kept := self._settled(matcher)) < 0:
+            return False
+        self._reply[kept:] = map(self._forced, ending)
+        return True
+
+    def _append(self, tokens: list[Token]) -> None:
+        self.tokens += (token.id for token in tokens)
+        self._reply += tokens
+
+    def _forced(self, token: int) -> Token:
+        wanted = self.request.top_logprobs
+        logprobs = None if wanted is None else Logprobs(0.0, [token][:wanted], [0.0][:wanted])
+        return Token(token, forced=True, logprobs=logprobs)
+
+    def _allowed(self) -> Ids:
+        if self._matcher is None:
+            return self._token_set.defined
+        allowed = np.flatnonzero(np.unpackbits(self._matcher.mask().view(np.uint8), bitorder="little").view(np.bool_))
+        if not len(allowed):
+            raise GrammarError("the grammar allows no token here")
+        return allowed

@@ -1,0 +1,66 @@
+"""What config.json says: enough to refuse a model, or to size its memory, before its weights are downloaded."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from transformers import AutoConfig
+
+from mortise_common.errors import ModelNotFoundError, UnsupportedModelError
+from mortise_worker.model.files import ModelFiles, one_line
+
+FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    config: Any
+    vocab_size: int
+    layers: int
+    heads: int
+    key_heads: int
+    head_size: int
+    context_length: int
+    stored_dtype: torch.dtype
+
+    @classmethod
+    def read(cls, files: ModelFiles) -> Self:
+        if not (fields := files.read_json("config.json")):
+            raise ModelNotFoundError(f"the model {files.source} has no config.json")
+        if (family := fields.pop("model_type", None)) not in FAMILIES:
+            raise UnsupportedModelError(
+                f"{files.source} is a model of type {family!r}, and this worker runs {', '.join(FAMILIES)}"
+            )
+        if fields.get("quantization_config") or fields.get("quantization"):
+            raise UnsupportedModelError(f"{files.source} is quantised, and this worker needs 16- or 32-bit weights")
+        try:
+            # By type rather than by path, so that code which the model brings along is never run.
+            config: Any = AutoConfig.for_model(family, **fields)
+        except Exception as error:
+            raise UnsupportedModelError(f"config.json of {files.source} is not valid: {one_line(error)}") from None
+
+        context_length = config.max_position_embeddings
+        if config.rope_parameters["rope_type"] == "longrope":
+            # Past this length it changes the rotation of all positions, those in the cache included.
+            context_length = config.rope_parameters["original_max_position_embeddings"]
+        return cls(
+            config=config,
+            vocab_size=config.vocab_size,
+            layers=config.num_hidden_layers,
+            heads=config.num_attention_heads,
+            key_heads=config.num_key_value_heads,
+            head_size=getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads,
+            context_length=context_length,
+            stored_dtype=config.dtype or torch.float32,
+        )
+
+    def weight_bytes(self, dtype: torch.dtype) -> int:
+        """Of the linear layers in this type, and the embedding as it is stored. The rest is negligible."""
+        width: int = self.config.hidden_size
+        inner: int = self.config.intermediate_size
+        layer = width * (2 * (self.heads + self.key_heads) * self.head_size + 3 * inner)
+        table = self.vocab_size * width
+        return (self.layers * layer + table) * dtype.itemsize + table * self.stored_dtype.itemsize
+
+    def cache_bytes_per_token(self, dtype: torch.dtype) -> int:
+        return self.layers * 2 * self.key_heads * self.head_size * dtype.itemsize

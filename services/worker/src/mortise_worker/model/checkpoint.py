@@ -1,0 +1,44 @@
+"""Reads weights from safetensors files, one tensor at a time."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from mortise_common.errors import ModelNotFoundError, UnsupportedModelError
+from mortise_worker.model.files import ModelFiles
+
+_PLAIN_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+class Checkpoint:
+    """Creating one downloads the weights."""
+
+    def __init__(self, files: ModelFiles) -> None:
+        self._source = files.source
+        self._file_of: dict[str, Path] = {}
+        shards = set(files.read_json("model.safetensors.index.json").get("weight_map", {}).values())
+        for name in sorted(shards) or ["model.safetensors"]:
+            if (path := files.find(name)) is None:
+                raise ModelNotFoundError(f"the model {files.source} has no {name}, and only safetensors are loaded")
+            try:
+                with safe_open(path, "pt") as shard:
+                    self._file_of |= dict.fromkeys(shard.keys(), path)
+            except (OSError, SafetensorError) as error:
+                raise UnsupportedModelError(f"cannot read {path}: {error}") from None
+
+    def read(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
+        if name not in self._file_of:
+            raise UnsupportedModelError(f"the weights of {self._source} lack {name}")
+        # Opened anew and copied, or every page of the mapped file would count as this process's memory.
+        with safe_open(self._file_of[name], "pt") as shard:
+            tensor: torch.Tensor = shard.get_tensor(name).clone()
+        if tensor.dtype not in _PLAIN_TYPES:
+            raise UnsupportedModelError(
+                f"{self._source} is quantised ({name} is {tensor.dtype}), and this worker needs 16- or 32-bit weights"
+            )
+        if tensor.shape != shape:
+            raise UnsupportedModelError(
+                f"{name} of {self._source} has the shape {tuple(tensor.shape)}, but config.json implies {shape}"
+            )
+        return tensor

@@ -1,0 +1,104 @@
+"""Finds a model's files in a folder, in the Hugging Face cache or on the hub, and downloads only what is read."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi, errors, hf_hub_download, try_to_load_from_cache
+
+from mortise_common.errors import ModelNotFoundError, StartupError, UnsupportedModelError
+
+logger = logging.getLogger(__name__)
+
+_HUB_TIMEOUT_SECONDS = 10
+
+
+class ModelFiles:
+    def __init__(self, source: str, revision: str | None = None) -> None:
+        self.source = source
+        self._revision = revision
+        # What the hub has and the cache may lack. Empty for a folder, and when the hub does not answer.
+        self._remote: set[str] = set()
+        path = Path(source).expanduser()
+        if path.is_dir():
+            self._folder = path
+        elif path.exists() or source.startswith(("/", ".", "~")):
+            raise ModelNotFoundError(f"the model {source} is not a folder")
+        else:
+            self._folder = self._find_snapshot()
+
+    def find(self, name: str) -> Path | None:
+        path = self._folder / name
+        if path.is_file():
+            return path
+        return self._download(name) if name in self._remote else None
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        """A file that the model does not have counts as empty."""
+        if (path := self.find(name)) is None:
+            return {}
+        try:
+            content = json.loads(path.read_bytes())
+        except (OSError, ValueError) as error:
+            raise UnsupportedModelError(f"cannot read {name} of {self.source}: {error}") from None
+        if not isinstance(content, dict):
+            raise UnsupportedModelError(f"{name} of {self.source} is not a JSON object")
+        return content
+
+    def _find_snapshot(self) -> Path:
+        try:
+            cached = try_to_load_from_cache(self.source, "config.json", revision=self._revision)
+        except errors.HFValidationError:
+            raise ModelNotFoundError(f"the model {self.source!r} is neither a folder nor a hub id") from None
+        snapshot = Path(cached).parent if isinstance(cached, str) else None
+        try:
+            info = HfApi().model_info(self.source, revision=self._revision, timeout=_HUB_TIMEOUT_SECONDS)
+        except Exception as error:  # the hub's HTTP client, and so its errors, differ between versions
+            if snapshot is None:
+                raise self._explain(error) from None
+            logger.info("Using the cached copy of %s, as the hub did not give it.", self.source)
+            return snapshot
+
+        remote = {file.rfilename for file in info.siblings or []}
+        if "config.json" not in remote:
+            raise ModelNotFoundError(f"the model {self.source} has no config.json")
+        if snapshot is None or snapshot.name != info.sha:
+            try:
+                snapshot = self._download("config.json").parent
+            except StartupError as error:
+                if snapshot is None:
+                    raise
+                logger.warning("Using the cached copy of %s, which is not the newest: %s", self.source, error)
+                return snapshot
+        self._remote, self._revision = remote, snapshot.name
+        return snapshot
+
+    def _download(self, name: str) -> Path:
+        if name.endswith(".safetensors"):
+            logger.info("Downloading %s of %s.", name, self.source)
+        try:
+            return Path(hf_hub_download(self.source, name, revision=self._revision))
+        except Exception as error:
+            raise self._explain(error) from None
+
+    def _explain(self, error: Exception) -> StartupError:
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if isinstance(error, errors.GatedRepoError):
+            return ModelNotFoundError(f"the model {self.source} is gated: accept its terms on the hub and set HF_TOKEN")
+        if isinstance(error, errors.RevisionNotFoundError):
+            return ModelNotFoundError(f"the model {self.source} has no revision {self._revision}")
+        if isinstance(error, errors.HFValidationError):
+            return ModelNotFoundError(f"the model {self.source!r} is neither a folder nor a hub id")
+        if status in (401, 403, 404):
+            return ModelNotFoundError(
+                f"the model {self.source} was not found as a folder or on the hub (HTTP {status}): "
+                "check its name, and set HF_TOKEN if it is private"
+            )
+        if isinstance(error, errors.OfflineModeIsEnabled):
+            return ModelNotFoundError(f"the model {self.source} is not in the cache, and HF_HUB_OFFLINE is set")
+        return StartupError(f"cannot download {self.source}: {one_line(error)}")
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:300] or type(error).__name__

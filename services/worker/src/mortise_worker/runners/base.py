@@ -1,0 +1,44 @@
+"""The interface between the scheduler and whatever runs the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+PAGE_TOKENS = 16
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE_TOKENS)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive tokens of one sequence, the first of them at position `start`."""
+
+    tokens: list[int]
+    start: int
+    # The sequence's pages, in order. They reach at least to the chunk's end.
+    pages: list[int]
+    # Logits are wanted for the last token.
+    sample: bool
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens)
+
+
+class Runner(Protocol):
+    """Owns the weights and the KV cache's tensors."""
+
+    vocab_size: int
+    page_count: int
+
+    def step(self, chunks: Sequence[Chunk]) -> NDArray[np.float32]:
+        """Stores the chunks' keys and values, and returns a row of logits for each chunk that samples.
+
+        A chunk may attend to pages that an earlier chunk of the same step writes. Running a chunk again is harmless.
+        """
+        ...

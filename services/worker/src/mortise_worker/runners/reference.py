@@ -1,0 +1,96 @@
+"""The reference runner: transformers' own model, with packed linear layers and paged attention. Runs on any device."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+from transformers import AutoModel
+
+from mortise_worker.model.architecture import Architecture
+from mortise_worker.model.checkpoint import Checkpoint
+from mortise_worker.runners.attention import ATTENTION, PagedStep
+from mortise_worker.runners.base import PAGE_TOKENS, Chunk
+from mortise_worker.runners.precision import Precision, pack_linear
+
+_EMBEDDING = "model.embed_tokens.weight"
+# Packing a matrix takes one core, and holds an unpacked copy meanwhile.
+_MOST_PACKING_THREADS = 4
+
+
+class ReferenceRunner:
+    def __init__(
+        self,
+        architecture: Architecture,
+        checkpoint: Checkpoint,
+        precision: Precision,
+        device: torch.device,
+        page_count: int,
+    ) -> None:
+        self.vocab_size = architecture.vocab_size
+        self.page_count = page_count
+        # Only the CPU's fused kernel tells what it takes to join the attention to a prefix with the rest.
+        self.share_prefixes = device.type == "cpu"
+        self._heads = architecture.heads
+        self._device = device
+        self._precision = precision
+
+        table_shape = (architecture.vocab_size, architecture.config.hidden_size)
+        head = _EMBEDDING if architecture.config.tie_word_embeddings else "lm_head.weight"
+        table = checkpoint.read(head, table_shape).to(device)
+        self._head = pack_linear(table, None, precision, device)
+        # Rows are widened as they are looked up.
+        self._embedding = table if head == _EMBEDDING else checkpoint.read(_EMBEDDING, table_shape).to(device)
+        self._model = self._load_layers(architecture, checkpoint)
+        # Left uninitialised, so that the system backs a page only when it is first written.
+        self._cache = torch.empty(
+            (architecture.layers, page_count * PAGE_TOKENS, 2, architecture.key_heads, architecture.head_size),
+            dtype=precision.compute,
+            device=device,
+        )
+
+    @torch.inference_mode()
+    def step(self, chunks: Sequence[Chunk]) -> NDArray[np.float32]:
+        tokens = torch.tensor([[token for chunk in chunks for token in chunk.tokens]], device=self._device)
+        positions = torch.tensor(
+            [[at for chunk in chunks for at in range(chunk.start, chunk.end)]], device=self._device
+        )
+        hidden = self._model(
+            inputs_embeds=self._embedding[tokens].to(self._precision.compute),
+            position_ids=positions,
+            use_cache=False,
+            paged_step=PagedStep(self._cache, chunks, self._heads, self.share_prefixes),
+        ).last_hidden_state
+        ends = accumulate(len(chunk.tokens) for chunk in chunks)
+        if not (rows := [end - 1 for chunk, end in zip(chunks, ends, strict=True) if chunk.sample]):
+            return np.empty((0, self.vocab_size), np.float32)
+        logits: NDArray[np.float32] = self._head(hidden[0, rows]).float().cpu().numpy()
+        return logits
+
+    def _load_layers(self, architecture: Architecture, checkpoint: Checkpoint) -> nn.Module:
+        """Fills an empty model one tensor at a time, so that it never exists unpacked."""
+        with torch.device("meta"):
+            model: Any = AutoModel.from_config(architecture.config, attn_implementation=ATTENTION)  # type: ignore[no-untyped-call]
+        model.embed_tokens = None
+        model.rotary_emb = type(model.rotary_emb)(architecture.config).to(self._device)
+
+        def load(path: str, module: nn.Module) -> None:
+            tensors = {
+                name: checkpoint.read(f"model.{path}.{name}", tuple(empty.shape))
+                for name, empty in module.named_parameters(recurse=False)
+            }
+            if isinstance(module, nn.Linear):
+                packed = pack_linear(tensors["weight"], tensors.get("bias"), self._precision, self._device)
+                model.set_submodule(path, packed)
+                return
+            for name, tensor in tensors.items():
+                setattr(module, name, nn.Parameter(tensor.to(self._device, self._precision.compute), False))
+
+        with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_PACKING_THREADS)) as pool:
+            list(pool.map(load, *zip(*model.named_modules(), strict=True)))
+        loaded: nn.Module = model.eval()
+        return loaded

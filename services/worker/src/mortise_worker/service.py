@@ -1,0 +1,124 @@
+"""The worker process: alive at once, ready after its self-test, and gone promptly when it is told to stop."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import Future
+from contextlib import aclosing, asynccontextmanager
+from typing import TYPE_CHECKING, NoReturn
+
+import grpc
+from mortise_grammar.store import RedisStore
+
+from mortise_common.rpc import RpcServer, open_channel
+from mortise_proto.v1 import compiler_pb2, compiler_pb2_grpc, worker_pb2_grpc
+from mortise_worker import host
+from mortise_worker.engine.loop import StepLoop
+from mortise_worker.grammars import Grammars, IndexSource
+from mortise_worker.self_test import self_test
+from mortise_worker.servicer import WorkerServicer
+from mortise_worker.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from mortise_worker.loading import LoadedModel
+
+logger = logging.getLogger(__name__)
+
+_STUCK_STEP_SECONDS = 600
+_FETCH_SECONDS = 2
+
+
+async def serve(
+    stopping: asyncio.Event,
+    *,
+    settings: ModelSettings,
+    listen: str,
+    redis_url: str | None,
+    compiler_address: str | None,
+    drain_seconds: float,
+) -> None:
+    rpc = RpcServer(listen)
+    servicer = WorkerServicer()
+    worker_pb2_grpc.add_WorkerServicer_to_server(servicer, rpc.server)
+    await rpc.start()
+    starting = asyncio.create_task(_exit_when(stopping))
+    try:
+        async with _index_source(redis_url, compiler_address) as source:
+            model = await _load_in_background(settings)
+            grammars = Grammars(model.vocabulary, source)
+            async with aclosing(StepLoop(model.engine)) as steps:
+                await self_test(steps, grammars, model.vocabulary)
+                servicer.open(model, steps, grammars)
+                starting.cancel()
+                watchdog = asyncio.create_task(_watch(steps, rpc))
+                logger.info("Serving %s on %s.", settings.model, listen)
+                await rpc.serve_until(stopping, drain_seconds)
+                watchdog.cancel()
+    finally:
+        await rpc.server.stop(None)
+
+
+async def _load_in_background(settings: ModelSettings) -> "LoadedModel":
+    """On a thread that ends with the job: while it lives, so does its OpenMP pool, which slows the step loop's."""
+    loaded: Future[LoadedModel] = Future()
+
+    def load() -> None:
+        try:
+            host.limit_spinning()
+            # Imported here because torch takes seconds, and health checks are to be answered meanwhile.
+            from mortise_worker.loading import load_model
+
+            loaded.set_result(load_model(settings))
+        except BaseException as error:
+            loaded.set_exception(error)
+
+    threading.Thread(target=load, name="loading", daemon=True).start()
+    return await asyncio.wrap_future(loaded)
+
+
+async def _exit_when(stopping: asyncio.Event) -> NoReturn:
+    await stopping.wait()
+    _exit_now(0)
+
+
+async def _watch(steps: StepLoop, rpc: RpcServer) -> NoReturn:
+    """Ends the process when its step loop has failed or hangs, so that it is replaced."""
+    while not steps.dead.is_set():
+        await asyncio.sleep(0.5)
+        if steps.step_seconds > _STUCK_STEP_SECONDS:
+            logger.error("A step has not finished in %d seconds.", _STUCK_STEP_SECONDS)
+            steps.abandon()
+    await rpc.server.stop(1)
+    _exit_now(1)
+
+
+def _exit_now(status: int) -> NoReturn:
+    """A download or a native call cannot be interrupted, and the interpreter cannot shut down around one."""
+    logging.shutdown()
+    os._exit(status)
+
+
+@asynccontextmanager
+async def _index_source(redis_url: str | None, compiler_address: str | None) -> AsyncIterator[IndexSource | None]:
+    if redis_url:
+        store = RedisStore(redis_url)
+        try:
+            yield store.get_index
+        finally:
+            await store.close()
+    elif compiler_address:
+        async with open_channel(compiler_address) as channel:
+            compiler = compiler_pb2_grpc.CompilerStub(channel)
+
+            async def fetch(key: str) -> bytes | None:
+                try:
+                    reply = await compiler.FetchIndex(compiler_pb2.FetchIndexRequest(key=key), timeout=_FETCH_SECONDS)
+                except grpc.RpcError:
+                    return None
+                return reply.index
+
+            yield fetch
+    else:
+        yield None

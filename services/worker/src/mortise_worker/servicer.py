@@ -1,0 +1,145 @@
+"""The Worker service of worker.proto: messages to and from the engine's types, and errors to statuses."""
+
+import hashlib
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import grpc
+from mortise_grammar.matchers import GrammarError, Matcher
+
+from mortise_common.errors import InvalidRequestError, MortiseError, OverloadedError, UnavailableError
+from mortise_proto.v1 import model_pb2, worker_pb2, worker_pb2_grpc
+from mortise_worker.engine.loop import StepLoop
+from mortise_worker.engine.request import Request, Sampling, Update
+from mortise_worker.grammars import Grammars
+
+if TYPE_CHECKING:
+    from mortise_worker.loading import LoadedModel
+
+_TIERS = {"cfg": worker_pb2.TIER_CFG, "fsm": worker_pb2.TIER_FSM}
+_REASONS = {"stop": worker_pb2.FINISH_REASON_STOP, "length": worker_pb2.FINISH_REASON_LENGTH}
+_STATUSES: list[tuple[type[Exception], grpc.StatusCode]] = [
+    (InvalidRequestError, grpc.StatusCode.INVALID_ARGUMENT),
+    (OverloadedError, grpc.StatusCode.RESOURCE_EXHAUSTED),
+    (UnavailableError, grpc.StatusCode.UNAVAILABLE),
+    (GrammarError, grpc.StatusCode.ABORTED),
+    (Exception, grpc.StatusCode.INTERNAL),
+]
+# A status travels in a header, and peers refuse those of more than a few kilobytes.
+_MOST_DETAIL = 600
+
+
+@dataclass(frozen=True)
+class _Serving:
+    description: worker_pb2.ModelDescription
+    steps: StepLoop
+    grammars: Grammars
+
+
+class WorkerServicer(worker_pb2_grpc.WorkerServicer):
+    """Answers UNAVAILABLE until it is opened."""
+
+    def __init__(self) -> None:
+        self._serving: _Serving | None = None
+
+    def open(self, model: "LoadedModel", steps: StepLoop, grammars: Grammars) -> None:
+        self._serving = _Serving(_describe(model), steps, grammars)
+
+    async def Describe(self, request: worker_pb2.DescribeRequest, context: Any) -> worker_pb2.ModelDescription:  # noqa: N802
+        description = (await self._serving_or_abort(context)).description
+        if request.known_digest == description.digest:
+            return worker_pb2.ModelDescription(digest=description.digest)
+        return description
+
+    async def Generate(  # noqa: N802
+        self, request: worker_pb2.GenerateRequest, context: Any
+    ) -> None:
+        serving = await self._serving_or_abort(context)
+        if request.model_digest != serving.description.digest:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "the request was built for another model digest")
+        tier = worker_pb2.TIER_UNSPECIFIED
+
+        async def matcher_for(budget: int) -> Matcher:
+            nonlocal tier
+            grammar = request.grammar
+            try:
+                matcher = await serving.grammars.matcher(
+                    grammar.text, grammar.key if grammar.indexed else None, budget if grammar.close_on_budget else None
+                )
+            except GrammarError as error:
+                raise InvalidRequestError(f"the grammar cannot be used: {error}") from None
+            tier = _TIERS[matcher.tier]
+            return matcher
+
+        try:
+            updates = serving.steps.generate(_decode(request), matcher_for if request.HasField("grammar") else None)
+            async with aclosing(updates):
+                started = False
+                async for update in updates:
+                    start = None if started else worker_pb2.Start(cached_tokens=update.cached_tokens, tier=tier)
+                    started = True
+                    # Written rather than yielded: gRPC leaves a cancelled generator for the collector to close.
+                    await context.write(_encode(update, start))
+        except (MortiseError, GrammarError) as error:
+            status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+            await context.abort(status, str(error)[:_MOST_DETAIL])
+
+    async def _serving_or_abort(self, context: Any) -> _Serving:
+        if self._serving is None:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "the worker is loading its model")
+        assert self._serving
+        return self._serving
+
+
+def _describe(model: "LoadedModel") -> worker_pb2.ModelDescription:
+    description = worker_pb2.ModelDescription(
+        source=model.source,
+        tokenizer=model_pb2.Tokenizer(
+            definition=model.tokens.definition,
+            end_tokens=model.vocabulary.end_tokens,
+            vocab_size=model.vocabulary.size,
+        ),
+        chat_template=model.tokens.chat_template,
+        special_tokens=model.tokens.special_tokens,
+        context_length=model.engine.context_length,
+    )
+    description.digest = hashlib.sha256(description.SerializeToString(deterministic=True)).hexdigest()
+    return description
+
+
+def _decode(request: worker_pb2.GenerateRequest) -> Request:
+    sampling = request.sampling
+    return Request(
+        prompt=list(request.prompt_tokens),
+        max_tokens=request.max_tokens,
+        sampling=Sampling(
+            temperature=sampling.temperature,
+            top_k=sampling.top_k,
+            top_p=sampling.top_p,
+            min_p=sampling.min_p,
+            frequency_penalty=sampling.frequency_penalty,
+            presence_penalty=sampling.presence_penalty,
+            repetition_penalty=sampling.repetition_penalty,
+            logit_bias=dict(sampling.logit_bias),
+            seed=sampling.seed,
+            choice=sampling.choice,
+        ),
+        generated=list(request.generated_tokens),
+        top_logprobs=request.top_logprobs if request.HasField("top_logprobs") else None,
+        cache_salt=request.cache_salt,
+        request_id=request.request_id,
+    )
+
+
+def _encode(update: Update, start: worker_pb2.Start | None) -> worker_pb2.GenerateResponse:
+    finish = (
+        worker_pb2.Finish(reason=_REASONS[update.finish], closed_early=update.closed_early) if update.finish else None
+    )
+    return worker_pb2.GenerateResponse(
+        tokens=[token.id for token in update.tokens],
+        forced=[token.forced for token in update.tokens],
+        logprobs=[worker_pb2.TokenLogprobs(**vars(token.logprobs)) for token in update.tokens if token.logprobs],
+        start=start,
+        finish=finish,
+    )

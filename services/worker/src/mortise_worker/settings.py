@@ -1,0 +1,18 @@
+"""The worker's flags, as a value."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """What is None is chosen to suit the model and the machine."""
+
+    model: str
+    revision: str | None = None
+    dtype: str = "auto"
+    device: str | None = None
+    context_length: int | None = None
+    max_batch_size: int | None = None
+    max_batch_tokens: int | None = None
+    kv_cache_size: int | None = None
+    threads: int | None = None
