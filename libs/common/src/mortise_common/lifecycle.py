@@ -1,7 +1,10 @@
 """How a service process begins and ends."""
 
 import asyncio
+import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Awaitable, Callable
 
 import uvloop
@@ -17,3 +20,18 @@ def run_service(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
         await serve(stopping)
 
     uvloop.run(main())
+
+
+def follow_parent() -> None:
+    """For a pool's processes, which leave Ctrl-C to their parent and end when it does, even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if parent := multiprocessing.parent_process():
+        exit_after(parent.join)
+
+
+def exit_after(wait: Callable[[], object]) -> None:
+    def watch() -> None:
+        wait()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

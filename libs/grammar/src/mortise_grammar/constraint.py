@@ -7,11 +7,16 @@ request field that an error must name. Schemas keep their key order, which decid
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Any, Self, TypeAlias, get_args
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 from mortise_common.options import Whitespace
 
 Schema: TypeAlias = dict[str, Any] | bool
+# How an object's members are written. `python`: `a="x", b=True`, with no brackets around it. `tags`: for each member
+# `<parameter=KEY>\nVALUE\n</parameter>\n`, where a member that can only be a string has no quotes or escapes.
+Notation: TypeAlias = Literal["json", "python", "tags"]
+# `compact` has no whitespace at all.
+Spacing: TypeAlias = Whitespace | Literal["compact"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Json:
     schema: Schema
     origin: str
     object_only: bool = False
+    notation: Notation = "json"
 
 
 @dataclass(frozen=True)
@@ -74,14 +80,11 @@ class Repeat:
 class FreeText:
     """Any text up to the first `marker`, whether that comes as a control token or is spelled out; then `then`.
 
-    Unless `required`, the reply may also end before any marker. Without `then`, the marker cannot be written at all.
-    `max_tokens` bounds the free text.
+    The reply may also end before any marker. Without `then`, the marker cannot be written at all. Only as the root.
     """
 
     marker: str
     then: "Node | None" = None
-    required: bool = False
-    max_tokens: int | None = None
 
 
 Node: TypeAlias = Text | Marker | Json | Regex | Grammar | Sequence | Either | Repeat | FreeText
@@ -92,7 +95,7 @@ _CHILD_FIELDS = ("parts", "options", "part", "then")
 @dataclass(frozen=True)
 class Constraint:
     root: Node
-    whitespace: Whitespace = "fixed"
+    whitespace: Spacing = "fixed"
     extra_keys: bool = False
 
     def encode(self) -> bytes:
