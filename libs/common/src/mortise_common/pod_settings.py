@@ -10,7 +10,9 @@ Weight = Annotated[int, Field(ge=1, le=100)]
 
 
 def _request_within_limit(resource: str) -> tuple[str, str]:
-    request, limit = (f"quantity(string(self.{part}.{resource}))" for part in ("requests", "limits"))
+    # The API server cannot bound the cost of string(…), or of selecting a map's key with a dot.
+    as_quantity = "(type({0}) == int ? quantity('0').add(int({0})) : quantity({0}))"
+    request, limit = (as_quantity.format(f"self.{part}[{resource!r}]") for part in ("requests", "limits"))
     both = f"self.?requests.{resource}.hasValue() && self.?limits.{resource}.hasValue()"
     return f"!({both}) || !{request}.isGreaterThan({limit})", f"the {resource} request must not exceed its limit"
 
