@@ -1,0 +1,87 @@
+"""Makes a model's children match the plan.
+
+A child is replaced whole. A patch, server-side apply included, would leave what someone has added to it.
+The replacement names the version that was read, so it cannot undo an HPA's newer count.
+"""
+
+from typing import Literal
+
+from mortise_common.errors import MortiseError
+from mortise_common.kubernetes import (
+    MODEL_DEPLOYMENTS,
+    MODEL_LABEL,
+    KubernetesClient,
+    KubernetesError,
+    Object,
+    Resource,
+)
+
+_RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
+
+
+class ChildRefusedError(MortiseError):
+    """A child cannot be written until a person changes something."""
+
+
+class Children:
+    """Remembers what the API server made of each child, so that its defaults are not mistaken for edits."""
+
+    def __init__(self, client: KubernetesClient) -> None:
+        self._client = client
+        self._written: dict[Resource, tuple[Object, object]] = {}
+
+    async def ensure(
+        self, resource: Resource, desired: Object, live: Object | None
+    ) -> Literal["Created", "Restored"] | None:
+        """`live` is the child as listed, if it was. Returns what happened, when that deserves an Event."""
+        last_desired, last_result = self._written.get(resource, (None, None))
+        if live and desired == last_desired and _essence(live) == last_result:
+            return None
+        try:
+            live = live or await self._find_unlabelled(resource, desired)
+            if live:
+                result = await self._client.replace(resource, _replacement(desired, live))
+            else:
+                result = await self._client.create(resource, desired)
+        except KubernetesError as error:
+            if error.status in (400, 403, 422):
+                raise ChildRefusedError(str(error)) from error
+            raise
+        self._written[resource] = desired, _essence(result)
+        if desired == last_desired:
+            return "Restored" if not live or _essence(live) != _essence(result) else None
+        return None if live else "Created"
+
+    async def _find_unlabelled(self, resource: Resource, desired: Object) -> Object | None:
+        """A child whose labels were edited is missing from the listing. Someone else's object is left alone."""
+        name = desired["metadata"]["name"]
+        try:
+            found = await self._client.get(resource, name)
+        except KubernetesError as error:
+            if error.status == 404:
+                return None
+            raise
+        model = desired["metadata"]["labels"][MODEL_LABEL]
+        owners = {(owner["kind"], owner["name"]) for owner in found["metadata"].get("ownerReferences", [])}
+        if (MODEL_DEPLOYMENTS.kind, model) not in owners:
+            raise ChildRefusedError(f"a {resource.kind} named {name} exists and does not belong to this model")
+        return found
+
+
+def _essence(child: Object) -> object:
+    return child["spec"], child["metadata"].get("labels"), child["metadata"].get("ownerReferences")
+
+
+def _replacement(desired: Object, live: Object) -> Object:
+    """Keeps others' labels and annotations on the object itself, and the mark of `kubectl rollout restart`."""
+    kept = {
+        key: live["metadata"][key]
+        for key in ("resourceVersion", "annotations", "finalizers")
+        if key in live["metadata"]
+    }
+    labels = live["metadata"].get("labels", {}) | desired["metadata"]["labels"]
+    spec = desired["spec"]
+    if restarted := live["spec"].get("template", {}).get("metadata", {}).get("annotations", {}).get(_RESTARTED_AT):
+        marked = spec["template"]["metadata"] | {"annotations": {_RESTARTED_AT: restarted}}
+        spec = spec | {"template": spec["template"] | {"metadata": marked}}
+    return desired | {"metadata": kept | desired["metadata"] | {"labels": labels}, "spec": spec}

@@ -1,0 +1,72 @@
+"""The verdicts in a ModelDeployment's status, from what its pods are doing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from mortise_common.kubernetes import Object
+from mortise_common.spec import ModelDeploymentSpec
+from mortise_operator.faults import Fault, condition_of, diagnose
+from mortise_operator.resources import TEMPLATE_LABEL
+from mortise_operator.status import Condition
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """A model's workers, apart from those that are draining or have ended."""
+
+    total: int
+    ready: int
+    updated: int
+    updated_ready: int
+    fault: Fault | None
+
+    @classmethod
+    def of(cls, deployment: Object | None, pods: Sequence[Object], template: str) -> Self:
+        living = [
+            pod
+            for pod in pods
+            if "deletionTimestamp" not in pod["metadata"] and pod["status"].get("phase") not in ("Failed", "Succeeded")
+        ]
+        updated = [pod for pod in living if pod["metadata"]["labels"].get(TEMPLATE_LABEL) == template]
+        unready = [pod for pod in updated if not _is_ready(pod)]
+        ready = sum(map(_is_ready, living))
+        return cls(len(living), ready, len(updated), len(updated) - len(unready), diagnose(deployment, unready))
+
+
+def ready(spec: ModelDeploymentSpec, fleet: Fleet, desired: int, *, verified: bool) -> Condition:
+    """Whether the current spec is served. Workers that autoscaling has only just asked for do not count against it."""
+    progress = f"{fleet.updated_ready} of {desired} workers are ready"
+    if desired == 0:
+        if spec.autoscaling:
+            return Condition.of("Ready", True, "Asleep", "no workers run; the next request starts one")
+        return Condition.of("Ready", False, "Stopped", "the replica count is 0")
+    required = min(desired, max(1, spec.autoscaling.min_replicas)) if spec.autoscaling else desired
+    outdated = fleet.total - fleet.updated
+    if fleet.updated_ready >= required and not outdated:
+        shortfall = f"; {': '.join(fleet.fault)}" if fleet.fault else ""
+        return Condition.of("Ready", True, "Serving", progress + shortfall)
+    if fleet.fault:
+        return Condition.of("Ready", False, *fleet.fault)
+    if outdated:
+        return Condition.of("Ready", False, "RollingOut", f"{progress}, and {outdated} of an earlier spec remain")
+    if verified and spec.autoscaling and spec.autoscaling.min_replicas == 0:
+        return Condition.of("Ready", True, "Waking", "a worker is loading; requests wait for it")
+    return Condition.of("Ready", False, "Starting", progress)
+
+
+def available(fleet: Fleet, readiness: Condition) -> Condition:
+    if fleet.ready:
+        return Condition.of("Available", True, "Serving", f"{fleet.ready} of {fleet.total} workers take requests")
+    return Condition.of("Available", readiness.holds, readiness.reason, readiness.message)
+
+
+def aliased(name: str, spec: ModelDeploymentSpec, owners: Mapping[str, str]) -> Condition:
+    lost = [f"{alias} leads to {owners[alias]}" for alias in spec.aliases if owners.get(alias, name) != name]
+    if lost:
+        return Condition.of("Aliased", False, "AliasTaken", "; ".join(lost))
+    return Condition.of("Aliased", True, "AliasesFree", "every alias leads to this model")
+
+
+def _is_ready(pod: Object) -> bool:
+    return condition_of(pod, "Ready").get("status") == "True"

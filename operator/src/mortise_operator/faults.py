@@ -1,0 +1,67 @@
+"""Reads from a Deployment and its pods why workers are not coming up."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from mortise_common.errors import ModelNotFoundError, NotEnoughMemoryError, UnsupportedModelError
+from mortise_common.kubernetes import Object
+
+_BY_EXIT_STATUS = {
+    ModelNotFoundError.exit_status: "ModelNotFound",
+    NotEnoughMemoryError.exit_status: "OutOfMemory",
+    UnsupportedModelError.exit_status: "UnsupportedModel",
+}
+_BY_WAITING_REASON = {
+    "ErrImagePull": "ImagePullFailed",
+    "ImagePullBackOff": "ImagePullFailed",
+    "ErrImageNeverPull": "ImagePullFailed",
+    "InvalidImageName": "ImagePullFailed",
+    "CreateContainerConfigError": "ConfigurationError",
+    "CreateContainerError": "ConfigurationError",
+}
+_NO_GPU = re.compile(r"Insufficient \S+/(gpu|mig-)")
+
+
+class Fault(NamedTuple):
+    reason: str
+    message: str
+
+
+def diagnose(deployment: Object | None, unready_pods: Iterable[Object]) -> Fault | None:
+    """None means that nothing is wrong so far: the workers are being scheduled or are loading."""
+    if fault := next(filter(None, map(_pod_fault, unready_pods)), None):
+        return fault
+    failure = condition_of(deployment or {}, "ReplicaFailure")
+    return Fault("PodsRefused", failure.get("message", "")) if failure.get("status") == "True" else None
+
+
+def condition_of(item: Object, type: str) -> Object:
+    return next((entry for entry in item.get("status", {}).get("conditions", []) if entry["type"] == type), {})
+
+
+def _pod_fault(pod: Object) -> Fault | None:
+    scheduling = condition_of(pod, "PodScheduled")
+    if scheduling.get("reason") == "Unschedulable":
+        message = scheduling.get("message", "")
+        return Fault("NoGpuFree" if _NO_GPU.search(message) else "Unschedulable", message)
+    for container in pod["status"].get("containerStatuses", []):
+        state = container.get("state", {})
+        waiting = state.get("waiting", {})
+        if reason := _BY_WAITING_REASON.get(waiting.get("reason")):
+            return Fault(reason, waiting.get("message", waiting["reason"]))
+        # The last exit stands while the next attempt loads, or the reason would flicker with each restart.
+        if ending := state.get("terminated") or container.get("lastState", {}).get("terminated"):
+            return _exit_fault(ending)
+    return None
+
+
+def _exit_fault(ending: Object) -> Fault:
+    if ending.get("reason") == "OOMKilled":
+        return Fault("OutOfMemory", "the worker was killed for its memory: raise resources.limits.memory")
+    lines = ending.get("message", "").strip().splitlines()
+    said = [line.removeprefix("mortise: ") for line in lines if line.startswith("mortise: ")]
+    if reason := _BY_EXIT_STATUS.get(ending["exitCode"]):
+        return Fault(reason, "".join((said or lines)[-1:]))
+    message = ": ".join([f"the worker exited with status {ending['exitCode']}", *(said or lines)[-1:]])
+    return Fault("WorkerCrashed", message)

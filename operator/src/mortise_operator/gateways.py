@@ -1,0 +1,91 @@
+"""What the operator asks of the gateways, on their admin port: their load, and the compiling of warm-up entries."""
+
+import asyncio
+import json
+import logging
+import socket
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import httpx
+
+from mortise_operator.plan import Warmth
+from mortise_operator.status import Condition
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 2
+_COMPILE_SECONDS = 120
+
+
+class Load(NamedTuple):
+    in_flight: Counter[str]
+    complete: bool
+
+
+class Gateways:
+    """`address` is the host and port of a headless Service, whose name resolves to every ready gateway."""
+
+    def __init__(self, address: str, http: httpx.AsyncClient) -> None:
+        self._url = httpx.URL(f"http://{address}")
+        self._http = http
+
+    async def load(self) -> Load:
+        try:
+            found = await asyncio.get_running_loop().getaddrinfo(self._url.host, None, type=socket.SOCK_STREAM)
+        except OSError as error:
+            logger.debug("no gateway is ready: %s", error)
+            return Load(Counter(), complete=False)
+        answers = await asyncio.gather(*map(self._load_of, {str(address[0]) for *_, address in found}))
+        return Load(sum(filter(None, answers), Counter()), complete=None not in answers)
+
+    async def warm_up(self, model: str, entries: Sequence[str], digest: str) -> Warmth:
+        """Tries every entry, so that a bad one does not leave the others cold."""
+        faults = []
+        for index, entry in enumerate(entries):
+            try:
+                if fault := await self._compile(model, entry):
+                    faults.append(f"warmup[{index}]: {fault}")
+            except httpx.HTTPError as error:
+                message = f"warmup[{index}] will be tried again: {_describe(error)}"
+                return Warmth(digest, Condition.of("Warm", False, "Pending", message), settled=False)
+        if faults:
+            return Warmth(digest, Condition.of("Warm", False, "InvalidEntry", "; ".join(faults)), settled=True)
+        return Warmth(digest, Condition.of("Warm", True, "Compiled", "every entry is compiled"), settled=True)
+
+    async def _load_of(self, host: str) -> Counter[str] | None:
+        try:
+            response = await self._http.get(self._url.copy_with(host=host, path="/load"), timeout=_POLL_SECONDS)
+            return Counter(response.raise_for_status().json()["models"])
+        except (httpx.HTTPError, ValueError, KeyError) as error:
+            logger.info("the gateway at %s did not report its load: %r", host, error)
+            return None
+
+    async def _compile(self, model: str, entry: str) -> str | None:
+        """What is wrong with the entry, if anything. A failure that is not the entry's is raised."""
+        try:
+            body = json.dumps(json.loads(entry) | {"model": model})
+        except (ValueError, RecursionError) as error:
+            return f"not JSON: {error}"
+        response = await self._http.post(
+            self._url.copy_with(path="/v1/grammars"),
+            content=body,
+            headers={"Content-Type": "application/json"},
+            timeout=_COMPILE_SECONDS,
+        )
+        if response.status_code in (400, 413, 422):
+            return _complaint(response)
+        response.raise_for_status()
+        return None
+
+
+def _describe(error: httpx.HTTPError) -> str:
+    return _complaint(error.response) if isinstance(error, httpx.HTTPStatusError) else f"no answer ({error!r})"
+
+
+def _complaint(response: httpx.Response) -> str:
+    try:
+        return str(response.json()["error"]["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"the gateway answered {response.status_code}"

@@ -1,0 +1,85 @@
+"""Carries out the plan for one ModelDeployment."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from mortise_common.kubernetes import MODEL_DEPLOYMENTS, WAKE_ANNOTATION, KubernetesClient
+from mortise_operator.autoscaler import Autoscaler
+from mortise_operator.children import ChildRefusedError, Children
+from mortise_operator.gateways import Gateways, Load
+from mortise_operator.plan import Observed, Plan, Warmth, plan
+from mortise_operator.reporting import Event, publish_status, record
+from mortise_operator.workers import WorkerDefaults
+
+_WARMUP_RETRY_SECONDS = 3
+
+
+class Reconciler:
+    """Holds what is known of a model beyond its status. Losing that costs a delay and nothing else."""
+
+    def __init__(
+        self, client: KubernetesClient, gateways: Gateways, defaults: WorkerDefaults, poke: Callable[[], None]
+    ) -> None:
+        self._client = client
+        self._gateways = gateways
+        self._defaults = defaults
+        self._poke = poke
+        self._children = Children(client)
+        self._seen: Observed | None = None
+        self._autoscaler: Autoscaler | None = None
+        self._demand = 0
+        self._warmth: Warmth | None = None
+        self._warming: asyncio.Task[None] | None = None
+
+    async def reconcile(self, seen: Observed) -> None:
+        self._seen = seen
+        self._demand = self._recommend(seen)
+        now = datetime.now(UTC)
+        planned = plan(seen, self._defaults, self._demand, self._warmth, now)
+        if planned.proving and self._autoscaler:
+            self._autoscaler.need(1, time.monotonic())  # the quiet spell begins when the worker has proved itself
+        try:
+            await self._apply(seen, planned)
+        except ChildRefusedError as error:
+            planned = plan(replace(seen, refusal=str(error)), self._defaults, self._demand, self._warmth, now)
+        await publish_status(self._client, seen.model, planned.status)
+        if planned.warm_up and (self._warming is None or self._warming.done()):
+            self._warming = asyncio.create_task(self._warm_up(seen, planned.warm_up))
+
+    def observe(self, load: Load) -> None:
+        if self._seen and self._autoscaler and (settings := self._seen.spec.autoscaling):
+            in_flight = load.in_flight[self._seen.name]
+            self._autoscaler.observe(in_flight, settings, time.monotonic(), complete=load.complete)
+            if self._recommend(self._seen) != self._demand:
+                self._poke()
+
+    def close(self) -> None:
+        if self._warming:
+            self._warming.cancel()
+
+    def _recommend(self, seen: Observed) -> int:
+        if seen.spec.autoscaling is None:
+            self._autoscaler = None
+            return 0
+        now, wake = time.monotonic(), seen.model["metadata"].get("annotations", {}).get(WAKE_ANNOTATION)
+        self._autoscaler = self._autoscaler or Autoscaler(seen.replicas, wake, now)
+        self._autoscaler.notice_wake(wake, now)
+        return self._autoscaler.recommend(seen.replicas, seen.spec.autoscaling, now)
+
+    async def _apply(self, seen: Observed, planned: Plan) -> None:
+        for resource, desired in planned.children.items():
+            if outcome := await self._children.ensure(resource, desired, seen.children.get(resource)):
+                await record(self._client, seen.model, Event(outcome, f"{resource.kind} {desired['metadata']['name']}"))
+        if planned.seed_replicas is not None:
+            version = {"resourceVersion": seen.model["metadata"]["resourceVersion"]}
+            patch = {"metadata": version, "spec": {"replicas": planned.seed_replicas}}
+            await self._client.patch(MODEL_DEPLOYMENTS, seen.name, patch, part="scale")
+
+    async def _warm_up(self, seen: Observed, digest: str) -> None:
+        if self._warmth and self._warmth.digest == digest:
+            await asyncio.sleep(_WARMUP_RETRY_SECONDS)
+        self._warmth = await self._gateways.warm_up(seen.name, seen.spec.warmup, digest)
+        self._poke()

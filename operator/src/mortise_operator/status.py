@@ -1,0 +1,87 @@
+"""A ModelDeployment's status. It is all that the operator remembers across its own restart."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import Field
+
+from mortise_common.kubernetes import Object
+from mortise_common.manifest import Manifest
+
+_MESSAGE_LENGTH = 1000  # an Event's message may not be much longer
+
+
+class Condition(Manifest):
+    type: str
+    """`Ready`, `Available`, `Warm` or `Aliased`."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str
+    """Why, in one word."""
+    message: str
+    """Why, in a sentence."""
+    observed_generation: int = 0
+    """The generation of the spec that it is about."""
+    last_transition_time: str = Field(default="", json_schema_extra={"format": "date-time"})
+    """When `status` last changed."""
+
+    @classmethod
+    def of(cls, type: str, holds: bool, reason: str, message: str) -> Self:
+        return cls(type=type, status="True" if holds else "False", reason=reason, message=message[:_MESSAGE_LENGTH])
+
+    @property
+    def holds(self) -> bool:
+        return self.status == "True"
+
+
+class Status(Manifest):
+    observed_generation: int = 0
+    """The generation of the spec that the operator last acted on."""
+    replicas: int = 0
+    """Workers that exist, apart from those that are draining."""
+    ready_replicas: int = 0
+    """Workers that take requests."""
+    updated_replicas: int = 0
+    """Workers of the current spec."""
+    desired_replicas: int = 0
+    """Workers that there should be."""
+    scaled_by: str = ""
+    """What decides `desiredReplicas`: `replicas`, `autoscaling`, or a HorizontalPodAutoscaler by name."""
+    selector: str = ""
+    """The label selector of the workers."""
+    verified_template: str = ""
+    """The last pod template to give a ready worker. A model sleeps only once its current one has."""
+    warmup_digest: str = ""
+    """Identifies the warm-up that the `Warm` condition reports."""
+    conditions: list[Condition] = Field(
+        default=[], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    )
+    """`Ready`: the current spec is served. `Available`: requests are answered, if only by old workers.
+    `Warm`: every `warmup` entry compiled. `Aliased`: every alias leads to this model."""
+
+    @classmethod
+    def of(cls, model: Object) -> Self:
+        return cls.model_validate(model.get("status", {}), extra="ignore")
+
+    def condition(self, type: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == type), None)
+
+    def followed_by(self, conditions: Iterable[Condition], generation: int, now: datetime, **fields: object) -> Self:
+        """The next status. A condition keeps its transition time for as long as its verdict stands."""
+        stamped = []
+        for condition in conditions:
+            before = self.condition(condition.type)
+            since = before.last_transition_time if before and before.status == condition.status else timestamp(now)
+            stamped.append(
+                condition.model_copy(update={"observed_generation": generation, "last_transition_time": since})
+            )
+        return self.model_copy(update={"conditions": stamped, "observed_generation": generation, **fields})
+
+    def out_of_service(self, reason: str, message: str, generation: int, now: datetime, **fields: object) -> Self:
+        conditions = (Condition.of(type, False, reason, message) for type in ("Ready", "Available"))
+        return self.followed_by(conditions, generation, now, **fields)
+
+
+def timestamp(utc: datetime) -> str:
+    return utc.strftime("%Y-%m-%dT%H:%M:%SZ")
