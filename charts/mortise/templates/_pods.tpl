@@ -1,0 +1,67 @@
+{{/* What every pod's spec has. Takes (list $ SECTION), the section of the values that the pod follows. */}}
+{{- define "mortise.pod" -}}
+{{- $values := (first .).Values -}}
+{{- /* A Service named mortise-… would become MORTISE_… variables. */ -}}
+enableServiceLinks: false
+securityContext: {{ toJson $values.podSecurityContext }}
+{{- with $values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- with pick (get $values (last .)) "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{- define "mortise.container" -}}
+{{- $values := (first .).Values -}}
+name: {{ last . }}
+image: {{ include "mortise.image" . | quote }}
+imagePullPolicy: {{ $values.image.pullPolicy }}
+securityContext: {{ toJson $values.securityContext }}
+resources: {{ (get $values (last .)).resources | default dict | toJson }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end }}
+
+{{/* Takes (list $ SECTION VALUE). Pods restart when the value, which they read from a Secret, changes. */}}
+{{- define "mortise.podMetadata" -}}
+{{- $section := get (first .).Values (index . 1) -}}
+labels:
+  {{- include "mortise.labels" (slice . 0 2) | nindent 2 }}
+annotations:
+  mortise.dev/secrets: {{ last . | toJson | sha256sum | trunc 16 | quote }}
+  {{- with $section.podAnnotations }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+{{- end }}
+
+{{/* Takes (list $ SECTION VARIABLES). The section's own `env` overrides the variables, which are YAML text. */}}
+{{- define "mortise.env" -}}
+{{- $own := (get (first .).Values (index . 1)).env | default list -}}
+{{- $overridden := dict -}}
+{{- range $own }}{{ $_ := set $overridden .name true }}{{ end -}}
+{{- $kept := list -}}
+{{- range last . | fromYamlArray }}
+  {{- if not (hasKey $overridden .name) }}{{ $kept = append $kept . }}{{ end }}
+{{- end -}}
+{{ concat $kept $own | toYaml }}
+{{- end }}
+
+{{- define "mortise.logLevelEnv" -}}
+- {name: MORTISE_LOG_LEVEL, value: {{ .Values.logLevel }}}
+{{- end }}
+
+{{- define "mortise.compilerEnv" -}}
+- name: MORTISE_COMPILER_ADDRESS
+  value: dns:///{{ include "mortise.name" (list . "compiler") }}.{{ .Release.Namespace }}.svc:50052
+{{- end }}
+
+{{- define "mortise.apiKeyEnv" -}}
+{{- if .Values.gateway.apiKey.enabled -}}
+- name: MORTISE_API_KEY
+  valueFrom:
+    secretKeyRef: {name: {{ include "mortise.apiKeySecret" . | quote }}, key: api-key}
+{{- end }}
+{{- end }}

@@ -1,0 +1,55 @@
+{{- define "mortise.compiler.env" -}}
+- {name: MORTISE_LISTEN, value: "[::]:50052"}
+- {name: MORTISE_DRAIN_SECONDS, value: "20"}
+{{ include "mortise.logLevelEnv" . }}
+{{ include "mortise.redis.env" . }}
+{{- end }}
+
+{{- $compiler := list . "compiler" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "mortise.metadata" $compiler | nindent 2 }}
+spec:
+  replicas: {{ .Values.compiler.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "mortise.selector" $compiler | nindent 6 }}
+  template:
+    metadata:
+      {{- include "mortise.podMetadata" (append $compiler (include "mortise.redis.digest" .)) | nindent 6 }}
+    spec:
+      {{- include "mortise.pod" $compiler | nindent 6 }}
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
+      containers:
+        - {{ include "mortise.container" $compiler | indent 10 | trim }}
+          env:
+            {{- include "mortise.env" (append $compiler (include "mortise.compiler.env" .)) | nindent 12 }}
+          ports:
+            - {name: grpc, containerPort: 50052}
+          startupProbe: {grpc: {port: 50052}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 300}
+          readinessProbe: {grpc: {port: 50052}, periodSeconds: 2, timeoutSeconds: 5}
+          livenessProbe: {grpc: {port: 50052, service: liveness}, timeoutSeconds: 5, failureThreshold: 6}
+          {{- /* Callers find its successor through DNS, whose answers CoreDNS caches for up to 30 seconds. */}}
+          lifecycle: {preStop: {sleep: {seconds: 30}}}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- include "mortise.redis.volumeMounts" . | nindent 12 }}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+        {{- include "mortise.redis.volumes" . | nindent 8 }}
+---
+# Headless, so that gRPC clients balance over the pods themselves.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "mortise.metadata" $compiler | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "mortise.selector" $compiler | nindent 4 }}
+  ports:
+    - {name: grpc, port: 50052, targetPort: grpc}

@@ -1,0 +1,111 @@
+{{- define "mortise.gateway.rules" -}}
+{{- /* It patches one annotation, to wake a model. */ -}}
+- {apiGroups: [mortise.dev], resources: [modeldeployments], verbs: [list, watch, patch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{- end }}
+
+{{- define "mortise.gateway.env" -}}
+- {name: MORTISE_HOST, value: 0.0.0.0}
+- {name: MORTISE_PORT, value: "8000"}
+- {name: MORTISE_ADMIN_PORT, value: "8001"}
+- {name: MORTISE_NAMESPACE, value: {{ quote .Release.Namespace }}}
+- {name: MORTISE_HOLD_REQUESTS, value: {{ .Values.gateway.holdRequests | int | quote }}}
+- {name: MORTISE_HOLD_SECONDS, value: {{ .Values.gateway.holdSeconds | int | quote }}}
+- {name: MORTISE_DRAIN_SECONDS, value: {{ .Values.gateway.drainSeconds | int | quote }}}
+{{ include "mortise.logLevelEnv" . }}
+{{ include "mortise.compilerEnv" . }}
+{{ include "mortise.apiKeyEnv" . }}
+{{- end }}
+
+{{- $gateway := list . "gateway" }}
+{{- $values := .Values.gateway }}
+{{- $unlistingSeconds := 5 }}
+{{ include "mortise.account" (dict "root" . "name" "gateway" "kind" "Role" "rules" (include "mortise.gateway.rules" .)) }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "mortise.metadata" $gateway | nindent 2 }}
+spec:
+  replicas: {{ $values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels:
+      {{- include "mortise.selector" $gateway | nindent 6 }}
+  template:
+    metadata:
+      {{- include "mortise.podMetadata" (append $gateway $values.apiKey.value) | nindent 6 }}
+    spec:
+      {{- include "mortise.pod" $gateway | nindent 6 }}
+      serviceAccountName: {{ include "mortise.name" $gateway }}
+      terminationGracePeriodSeconds: {{ add $unlistingSeconds $values.drainSeconds 5 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "mortise.selector" $gateway | nindent 14 }}
+      containers:
+        - {{ include "mortise.container" $gateway | indent 10 | trim }}
+          env:
+            {{- include "mortise.env" (append $gateway (include "mortise.gateway.env" .)) | nindent 12 }}
+          ports:
+            - {name: http, containerPort: 8000}
+            - {name: admin, containerPort: 8001}
+          startupProbe: {httpGet: {path: /health, port: http}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 300}
+          readinessProbe: {httpGet: {path: /ready, port: http}, periodSeconds: 2, timeoutSeconds: 5}
+          livenessProbe: {httpGet: {path: /health, port: http}, timeoutSeconds: 5, failureThreshold: 6}
+          {{- /* Proxies go on sending requests for a moment after a pod is told to stop. */}}
+          lifecycle: {preStop: {sleep: {seconds: {{ $unlistingSeconds }}}}}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - {name: tmp, emptyDir: {}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "mortise.metadata" $gateway | nindent 2 }}
+  annotations: {{ toJson $values.service.annotations }}
+spec:
+  type: {{ $values.service.type }}
+  selector:
+    {{- include "mortise.selector" $gateway | nindent 4 }}
+  ports:
+    - {name: http, port: {{ $values.service.port }}, targetPort: http}
+---
+# Headless, because the operator asks every gateway for its load.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "mortise.metadata" (append $gateway "gateway-admin") | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "mortise.selector" $gateway | nindent 4 }}
+  ports:
+    - {name: admin, port: 8001, targetPort: admin}
+{{- if $values.podDisruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "mortise.metadata" $gateway | nindent 2 }}
+spec:
+  maxUnavailable: {{ $values.podDisruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "mortise.selector" $gateway | nindent 6 }}
+{{- end }}
+{{- if and $values.apiKey.enabled (not $values.apiKey.existingSecret) }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "mortise.metadata" (append $gateway "api-key") | nindent 2 }}
+data:
+  api-key: {{ include "mortise.secretValue" (list . (include "mortise.apiKeySecret" .) "api-key" $values.apiKey.value) | quote }}
+{{- end }}

@@ -1,0 +1,22 @@
+{{- $test := list . "test" }}
+apiVersion: v1
+kind: Pod
+metadata:
+  {{- include "mortise.metadata" $test | nindent 2 }}
+  annotations:
+    helm.sh/hook: test
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+spec:
+  {{- include "mortise.pod" (list . "operator") | nindent 2 }}
+  automountServiceAccountToken: false
+  restartPolicy: Never
+  containers:
+    - {{ include "mortise.container" (list . "operator") | indent 6 | trim }}
+      command: [python, -c]
+      args:
+        - |
+          {{- .Files.Get "files/models_answer.py" | nindent 10 }}
+      env:
+        - name: MORTISE_URL
+          value: http://{{ include "mortise.name" (list . "gateway") }}:{{ .Values.gateway.service.port }}
+        {{- include "mortise.apiKeyEnv" . | nindent 8 }}

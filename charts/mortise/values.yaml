@@ -1,0 +1,128 @@
+# ModelDeployments to create with the release, each a name and its spec. `kubectl apply` works as well.
+#   smol:
+#     model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+models: {}
+
+image:
+  # Images are named REGISTRY/gateway:TAG and so on, as `make images` builds them.
+  registry: localhost/mortise
+  # By default, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# debug, info, warning or error.
+logLevel: info
+
+# The gateway, compiler, operator and redis sections also take podAnnotations, nodeSelector, tolerations,
+# affinity, priorityClassName, env, and an image that overrides the one above.
+gateway:
+  replicas: 2
+  apiKey:
+    # With false, anyone who can reach the gateway can use it.
+    enabled: true
+    # By default a key is generated, and kept across upgrades.
+    value: ""
+    # A Secret of your own, with the key under `api-key`.
+    existingSecret: ""
+  # While a model has no ready worker, each gateway holds this many requests, each for this long.
+  holdRequests: 256
+  holdSeconds: 600
+  # How long a gateway that is being replaced may take to finish its requests.
+  drainSeconds: 120
+  service:
+    type: ClusterIP
+    port: 80
+    annotations: {}
+  podDisruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+
+compiler:
+  replicas: 1
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 4Gi}
+
+operator:
+  resources:
+    requests: {cpu: 20m, memory: 96Mi}
+    limits: {memory: 512Mi}
+
+# For the workers of every model. A change here replaces them all.
+worker:
+  # Whole image names, instead of REGISTRY/worker:TAG and REGISTRY/worker-cuda:TAG.
+  image: ""
+  cudaImage: ""
+  # Such as HF_ENDPOINT or HTTPS_PROXY.
+  env: []
+
+# The cache of compiled grammars. It holds nothing that cannot be rebuilt, so it has no volume.
+redis:
+  # With false and no external Redis, workers pull from the compiler's memory.
+  enabled: true
+  image: docker.io/library/redis:7.2-alpine
+  # Past this, the least recently used grammars are dropped. Keep it well under the memory limit.
+  maxMemory: 256mb
+  # By default a password is generated, and kept across upgrades. Letters, digits and -._~ only.
+  password: ""
+  # A Secret of your own, with the password under `password`.
+  existingSecret: ""
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  # Setting url or existingSecret here replaces the bundled Redis.
+  external:
+    # redis://… or, for TLS, rediss://…
+    url: ""
+    # A Secret with the URL under `url`.
+    existingSecret: ""
+    # A Secret with a private CA under `ca.crt`. A URL from existingSecret must then have no query.
+    caSecret: ""
+
+ingress:
+  enabled: false
+  # By default, the cluster's default class.
+  className: ""
+  # Without one, every host name matches.
+  host: ""
+  # A kubernetes.io/tls Secret for the host.
+  tlsSecret: ""
+  # Added to the chart's own, which turn off buffering and lengthen timeouts.
+  annotations: {}
+
+# A Gateway API route, instead of the Ingress or beside it.
+httpRoute:
+  enabled: false
+  # Such as [{name: public, namespace: gateways}].
+  parentRefs: []
+  hostnames: []
+  annotations: {}
+
+networkPolicy:
+  enabled: true
+  # NetworkPolicy peers that may reach the gateway's API. Empty admits all.
+  gatewayFrom: []
+
+hooks:
+  # Update the CRD on `helm upgrade`. It needs the right to create a ClusterRole.
+  applyCrd: true
+  # On `helm uninstall`, remove the workers of ModelDeployments that the release does not own.
+  removeWorkers: true
+
+# For every pod, workers included. These meet the `restricted` Pod Security level.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
