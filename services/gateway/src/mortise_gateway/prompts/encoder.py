@@ -1,0 +1,88 @@
+"""Tokenises prompts so that control tokens come from templates alone, never from what a client wrote.
+
+Before a template sees a client's string, every character that could begin a control token is replaced by a secret
+stand-in. Whole tokens would not do: a template that deletes or joins text can make one out of parts. In the rendered
+prompt, the control tokens that remain are swapped for secret aliases, which are all that this tokenizer knows them by.
+Then the stand-ins are turned back, and the prompt is encoded in one piece, so ordinary text gets its ordinary ids.
+"""
+
+import json
+import re
+import secrets
+from collections.abc import Iterable
+from typing import Any, TypeVar, cast
+
+from tokenizers import AddedToken, Tokenizer
+
+_T = TypeVar("_T")
+_BRACKETS = "<>[]/"
+_NOTHING = "(?!)"
+
+
+class PromptEncoder:
+    def __init__(self, definition: str) -> None:
+        parts = json.loads(definition)
+        added = parts["added_tokens"]
+        # Some tokenizers add plain words and runs of spaces, which are ordinary text.
+        controls = [token["content"] for token in added if token["special"] or re.match(r"[^\w\s]", token["content"])]
+        self.special_ids = frozenset(token["id"] for token in added if token["special"])
+        self._aliases = {text: _secret() for text in controls}
+        self._controls = _any_of(sorted(controls, key=len, reverse=True))
+
+        self._stand_ins = {text[0]: _secret() for text in controls}
+        # A template compares client strings with words of its own, so a letter is replaced only where it has to be.
+        initials = {
+            f"{text[0]}(?={re.escape(text[1:])})" if text[0].isalnum() else re.escape(text[0]) for text in controls
+        }
+        self._initials = re.compile("|".join(initials) or _NOTHING)
+        # A template that writes `<{{ key }}>` supplies the brackets itself.
+        self._cores = {text.strip(_BRACKETS) for text in controls} - {""}
+        self._stand_ins[""] = _secret()
+
+        self._tokenizer = Tokenizer.from_str(
+            json.dumps(parts | {"added_tokens": [], "truncation": None, "padding": None})
+        )
+        names = {token["id"]: self._aliases.get(token["content"], token["content"]) for token in added}
+        self._tokenizer.add_tokens([_renamed(token, names[token["id"]]) for token in added])
+        self._real_ids = {self._tokenizer.token_to_id(name): real for real, name in names.items()}
+
+        wrapped = self._tokenizer.encode("a", add_special_tokens=True)
+        self._start_ids: list[int] = wrapped.ids[: wrapped.special_tokens_mask.index(0)]
+
+    def protect(self, value: _T) -> _T:
+        """The same JSON value, keys included, with nothing in it that could become a control token."""
+        match value:
+            case str():
+                text = self._initials.sub(lambda match: self._stand_ins[match.group()], value)
+                return cast(_T, self._stand_ins[""] + text if value.strip(_BRACKETS) in self._cores else text)
+            case dict():
+                return cast(_T, {self.protect(key): self.protect(item) for key, item in value.items()})
+            case list():
+                return cast(_T, [self.protect(item) for item in value])
+        return value
+
+    def encode(self, rendered: str) -> list[int]:
+        text = self._controls.sub(lambda match: self._aliases[match.group()], rendered)
+        for character, stand_in in self._stand_ins.items():
+            text = text.replace(stand_in, character)
+        # The batch call releases the GIL, and skips the offsets.
+        [encoding] = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
+        return [self._real_ids.get(token, token) for token in encoding.ids]
+
+    def encode_document(self, text: str) -> list[int]:
+        """A raw prompt, after the tokens that the tokenizer puts at the start of a document, unless it has them."""
+        ids = self.encode(text)
+        return ids if ids[: len(self._start_ids)] == self._start_ids else self._start_ids + ids
+
+
+def _secret() -> str:
+    """Survives JSON, `repr`, case filters and normalisers. Its first character does not recur, so it cannot overlap."""
+    return f"~{secrets.randbits(64)}^"
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, texts)) or _NOTHING)
+
+
+def _renamed(token: dict[str, Any], name: str) -> AddedToken:
+    return AddedToken(name, lstrip=token["lstrip"], rstrip=token["rstrip"], normalized=token["normalized"])

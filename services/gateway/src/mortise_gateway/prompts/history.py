@@ -1,0 +1,111 @@
+"""Turns a conversation into the messages that one chat template can render without losing any of it."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby, takewhile
+from string import Template
+
+from pydantic_core import from_json
+
+from mortise_gateway.prompts.chat_template import Abilities, WireMessage
+from mortise_gateway.prompts.encoder import PromptEncoder
+from mortise_gateway.request import Message, PastCall
+from mortise_gateway.tool_formats.format import ToolFormat
+from mortise_gateway.tool_formats.notations import to_json
+
+_PARAGRAPH = "\n\n"
+
+
+class History:
+    """Every string of the client's passes through `protect` here, before any markup is put around it."""
+
+    def __init__(self, form: ToolFormat, can: Abilities, encoder: PromptEncoder) -> None:
+        self._form = form
+        self._can = can
+        self._protect = encoder.protect
+
+    def messages(self, conversation: Sequence[Message], instructions: Sequence[str]) -> list[WireMessage]:
+        """`instructions` are the gateway's own, already protected, and join the system prompt."""
+        leading = list(takewhile(lambda message: message.role == "system", conversation))
+        turns = list(self._turns(conversation[len(leading) :]))
+        if leading or instructions:
+            system = _PARAGRAPH.join([*(self._protect(message.content) for message in leading), *instructions])
+            turns.insert(0, {"role": "system" if self._can.system_role else "user", "content": system})
+        return turns if self._can.repeated_roles else _merge_repeated_roles(turns)
+
+    def _turns(self, conversation: Sequence[Message]) -> Iterator[WireMessage]:
+        names: dict[str, str] = {}
+        for role, group in groupby(conversation, lambda message: message.role):
+            if role == "tool":
+                yield from self._results([(names.get(each.call_id, "tool"), each) for each in group])
+                continue
+            for message in group:
+                names |= {call.id: self._protect(call.name) for call in message.calls}
+                turn: WireMessage = {"role": role, "content": self._protect(message.content)}
+                if role == "system" and not self._can.late_system_role:
+                    turn["role"] = "user"
+                if message.reasoning:
+                    turn["reasoning_content"] = self._protect(message.reasoning)
+                yield from self._with_calls(turn, message.calls) if message.calls else [turn]
+
+    def _with_calls(self, turn: WireMessage, calls: Sequence[PastCall]) -> list[WireMessage]:
+        if not self._can.calls:
+            text = self._form.write((self._protect(call.name), self._arguments(call)) for call in calls)
+            return [turn | {"content": f"{turn['content']}\n{text}" if turn["content"] else text}]
+        native = [self._native_call(call) for call in calls]
+        if self._can.parallel_calls:
+            return [turn | {"tool_calls": native}]
+        return [turn | {"tool_calls": [call]} for call in native]
+
+    def _native_call(self, call: PastCall) -> WireMessage:
+        arguments = self._arguments(call)
+        if self._can.textual_arguments:
+            arguments = to_json(arguments)
+        elif not isinstance(arguments, dict):
+            arguments = {"unreadable": arguments}  # templates iterate over the mapping
+        function = {"name": self._protect(call.name), "arguments": arguments}
+        return {"id": _portable_id(call.id), "type": "function", "function": function}
+
+    def _arguments(self, call: PastCall) -> object:
+        """Parsed before it is protected, since JSON can spell a bracket as an escape."""
+        return self._protect(_json_or_text(call.arguments or "{}"))
+
+    def _results(self, results: list[tuple[str, Message]]) -> list[WireMessage]:
+        if self._can.calls:
+            return [
+                {
+                    "role": "tool",
+                    "content": self._protect(message.content),
+                    "value": self._protect(_json_or_text(message.content)),
+                    "tool_call_id": _portable_id(message.call_id),
+                    "name": name,
+                }
+                for name, message in results
+            ]
+        layout = Template(self._form.result)
+        texts = [layout.substitute(name=name, result=self._protect(message.content)) for name, message in results]
+        return [{"role": "user", "content": "\n".join(texts) + self._form.after_results}]
+
+
+def _json_or_text(text: str) -> object:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except ValueError:
+        return text
+
+
+def _portable_id(call_id: str) -> str:
+    """Nine letters or digits: Mistral takes nothing else, and other families take anything."""
+    return call_id if re.fullmatch("[A-Za-z0-9]{9}", call_id) else hashlib.sha256(call_id.encode()).hexdigest()[:9]
+
+
+def _merge_repeated_roles(turns: list[WireMessage]) -> list[WireMessage]:
+    merged: list[WireMessage] = []
+    for turn in turns:
+        last = merged[-1] if merged else {}
+        if turn["role"] == last.get("role") != "tool" and "tool_calls" not in last:
+            merged[-1] = turn | {"content": _PARAGRAPH.join(filter(None, [last["content"], turn["content"]]))}
+        else:
+            merged.append(turn)
+    return merged

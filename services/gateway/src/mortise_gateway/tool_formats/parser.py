@@ -1,0 +1,167 @@
+"""Parses a reply as it arrives. It follows the layout that the grammar was built from, so it never has to guess."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from mortise_gateway.request import Tool
+from mortise_gateway.tool_formats.cursor import Cursor, CutShortError, Reader
+from mortise_gateway.tool_formats.format import ToolFormat
+
+
+@dataclass(frozen=True, slots=True)
+class TextPiece:
+    text: str
+    # Where the piece ends in the reply's text.
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class CallStart:
+    tool: Tool
+    # Where the arguments start in the reply's text.
+    start: int
+
+
+@dataclass(frozen=True, slots=True)
+class ArgumentsPiece:
+    """JSON, whatever the format's notation. For a tool with an input grammar, the raw input."""
+
+    text: str
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class CallEnd:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Stopped:
+    stop: str
+
+
+@dataclass(frozen=True, slots=True)
+class Declined:
+    pass
+
+
+Piece: TypeAlias = TextPiece | CallStart | ArgumentsPiece | CallEnd | Stopped | Declined
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What the reply's grammar lets the model write."""
+
+    form: ToolFormat
+    tools: tuple[Tool, ...] = ()
+    # The answer is under a constraint, so neither stop strings nor a trigger count inside it.
+    constrained: bool = False
+    stop: tuple[str, ...] = ()
+    before_answer: str = ""
+    # Whitespace before free text is an artefact of what came before it.
+    trim_start: bool = False
+
+
+class ReplyParser:
+    """Raises MalformedError rather than pass a broken call off as text."""
+
+    def __init__(self, expectation: Expectation) -> None:
+        self._expected = expectation
+        self._form = expectation.form
+        self._cursor = Cursor()
+        self._pieces: list[Piece] = []
+        self._blank = ""
+        self._trimming = expectation.trim_start
+        self._cut = False
+        self._reader = self._reply()
+
+    def feed(self, text: str) -> list[Piece]:
+        self._cursor.pending += text
+        with suppress(CutShortError):
+            next(self._reader, None)
+        pieces, self._pieces = self._pieces, []
+        return pieces
+
+    def end(self, *, cut: bool) -> list[Piece]:
+        self._cursor.ended, self._cut = True, cut
+        return self.feed("")
+
+    def _reply(self) -> Reader[None]:
+        cursor, expected = self._cursor, self._expected
+        trigger = self._form.trigger if expected.tools and not expected.constrained else None
+        if expected.tools and not trigger:
+            beginnings = self._form.beginnings(expected.tools)
+            if (yield from cursor.look(beginnings)):
+                return (yield from self._calls())
+            if self._cut and any(text.startswith(cursor.pending) for text in beginnings):
+                return None  # this may be the start of a call, which must not show as text
+
+        if expected.before_answer and (yield from cursor.look([expected.before_answer])):
+            cursor.take(len(expected.before_answer))
+        if expected.constrained:
+            yield from cursor.until((), lambda text: self._pieces.append(TextPiece(text, cursor.position)))
+            return None
+        return (yield from self._free_text(trigger))
+
+    def _free_text(self, trigger: str | None) -> Reader[None]:
+        cursor = self._cursor
+        needles = (trigger, *self._expected.stop) if trigger else self._expected.stop
+        found = yield from cursor.until(needles, lambda text: self._add_text(text, trigger))
+        if found and found == trigger:
+            yield from self._calls()
+            return
+        if self._blank:
+            self._pieces.append(TextPiece(self._blank, cursor.position))
+        if found:
+            self._pieces.append(Stopped(found))
+
+    def _add_text(self, text: str, trigger: str | None) -> None:
+        if self._trimming:
+            text = text.lstrip()
+            self._trimming = not text
+        if trigger:
+            if self._cut and trigger.startswith(tail := text[max(text.rfind(trigger[0]), 0) :]):
+                text = text.removesuffix(tail)
+            # Whitespace waits, because before a call it belongs to the markup.
+            text = self._blank + text
+            visible = text.rstrip()
+            text, self._blank = visible, text[len(visible) :]
+        if text:
+            self._pieces.append(TextPiece(text, self._cursor.position - len(self._blank)))
+
+    def _calls(self) -> Reader[None]:
+        cursor, form = self._cursor, self._form
+        if form.decline and (yield from cursor.look([form.decline])):
+            self._pieces.append(Declined())
+            return
+        if form.decline and self._cut and form.decline.startswith(cursor.pending):
+            return
+        if form.preamble and (yield from cursor.look([form.preamble])):
+            cursor.take(len(form.preamble))
+        yield from cursor.expect(form.opening)
+
+        tools = {form.lead + form.head(tool): tool for tool in self._expected.tools}
+        while True:
+            yield from self._call(tools[(yield from cursor.expect(*tools))])
+            if form.separator is None or not (yield from cursor.look([form.separator + form.lead])):
+                return
+            cursor.take(len(form.separator))
+
+    def _call(self, tool: Tool) -> Reader[None]:
+        cursor, form = self._cursor, self._form
+
+        def add(text: str) -> None:
+            self._pieces.append(ArgumentsPiece(text, cursor.position))
+
+        self._pieces.append(CallStart(tool, cursor.position))
+        if tool.input_grammar:
+            while not cursor.ended:
+                yield
+            if self._cut:
+                raise CutShortError
+            add(cursor.take(len(cursor.pending.removesuffix(form.tail(tool) + form.closing))))
+        else:
+            yield from form.notation.read(cursor, tool.parameters.schema, add)
+        self._pieces.append(CallEnd())
+        yield from cursor.expect(form.tail(tool))
