@@ -1,0 +1,123 @@
+"""A schema as a client sent it: its draft, where its subschemas lie, and the limits that it must keep."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jsonschema_rs
+
+from mortise_grammar.constraint import Schema
+
+MAX_BYTES = 1 << 20
+MAX_NESTING = 64
+MAX_ENUM_VALUES = 10_000
+
+# Newest first. The numbers are those of jsonschema-rs: 20 is 2020-12, and 19 is 2019-09.
+METASCHEMAS = {
+    20: "https://json-schema.org/draft/2020-12/schema",
+    19: "https://json-schema.org/draft/2019-09/schema",
+    7: "http://json-schema.org/draft-07/schema#",
+    6: "http://json-schema.org/draft-06/schema#",
+    4: "http://json-schema.org/draft-04/schema#",
+}
+_DRAFT_NAME = re.compile(r"json-schema\.org/draft(?:-0([467])|/20(19|20)-)")
+_HOLD_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"})
+_HOLD_DATA = frozenset({"enum", "const", "default", "examples", "example"})
+# A level of a schema takes up to two levels of JSON, and values in `enum` or `default` take some more.
+_MAX_JSON_DEPTH = 2 * MAX_NESTING + 32
+
+
+class SchemaError(Exception):
+    """The schema cannot be used. The message names the place in it and the cause."""
+
+    def __init__(self, path: str, cause: str) -> None:
+        super().__init__(f"{path}: {cause}")
+
+
+def pointer(steps: Iterable[str | int], base: str = "#") -> str:
+    return base + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+
+
+def children(schema: dict[str, Any]) -> Iterator[tuple[tuple[str | int, ...], dict[str, Any]]]:
+    """Every object directly below that may be a schema. Unknown keywords count, as a `$ref` can point into them."""
+    for keyword, value in schema.items():
+        if keyword in _HOLD_DATA:
+            continue
+        if isinstance(value, list):
+            yield from (((keyword, place), item) for place, item in enumerate(value) if isinstance(item, dict))
+        elif isinstance(value, dict) and keyword in _HOLD_MAPS:
+            yield from (((keyword, name), item) for name, item in value.items() if isinstance(item, dict))
+        elif isinstance(value, dict):
+            yield (keyword,), value
+
+
+def subschemas(schema: Schema) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The schema and all below it, each with its path."""
+    pending = [("#", schema, 0)] if isinstance(schema, dict) else []
+    while pending:
+        path, current, nesting = pending.pop()
+        if nesting > MAX_NESTING:
+            raise SchemaError(path, f"the schema is nested deeper than the limit of {MAX_NESTING} levels")
+        yield path, current
+        pending += [(pointer(steps, path), child, nesting + 1) for steps, child in children(current)]
+
+
+def checked_copy(schema: Schema) -> Schema:
+    """A copy that shares no object with the original or within itself, if the schema keeps the limits."""
+    _check_depth(schema)
+    try:
+        text = json.dumps(schema, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+    except UnicodeEncodeError as error:
+        raise SchemaError("#", "the schema holds half of a surrogate pair, which is not text") from error
+    except ValueError as error:
+        raise SchemaError("#", "the schema holds a number that is not finite") from error
+    if len(text) > MAX_BYTES:
+        raise SchemaError("#", f"the schema has {len(text):,} bytes, over the limit of 1 MiB")
+    copy: Schema = json.loads(text)
+    for path, subschema in subschemas(copy):
+        if isinstance(values := subschema.get("enum"), list) and len(values) > MAX_ENUM_VALUES:
+            raise SchemaError(path, f"enum has {len(values):,} values, over the limit of {MAX_ENUM_VALUES:,}")
+    return copy
+
+
+def settle_draft(schema: Schema) -> int:
+    """The draft that `$schema` names, or else the newest whose metaschema the schema passes. Writes it to `$schema`."""
+    if isinstance(schema, bool):
+        return 20
+    if not isinstance(schema, dict):
+        raise SchemaError("#", "a schema is an object or a boolean")
+    named = _DRAFT_NAME.search(str(schema.get("$schema")))
+    errors = []
+    for draft in [int(named[1] or named[2])] if named else METASCHEMAS:
+        schema["$schema"] = METASCHEMAS[draft]
+        try:
+            jsonschema_rs.meta.validate(schema)
+        except jsonschema_rs.ValidationError as error:
+            errors.append(error)
+        else:
+            return draft
+    raise SchemaError(pointer(errors[0].instance_path), f"not a valid JSON Schema: {shorten(errors[0].message)}")
+
+
+def expand_nullable(schema: Schema) -> None:
+    """OpenAPI's `nullable: true` adds null to the `type` beside it. Other keywords, such as `enum`, still apply."""
+    for _, subschema in subschemas(schema):
+        if subschema.get("nullable") is True and isinstance(kinds := subschema.get("type"), str | list):
+            listed = [kinds] if isinstance(kinds, str) else kinds
+            subschema["type"] = listed if "null" in listed else [*listed, "null"]
+
+
+def shorten(message: str) -> str:
+    """Messages quote the value at fault, which may be long. The cause comes last."""
+    return message if len(message) <= 300 else f"{message[:140]} … {message[-140:]}"
+
+
+def _check_depth(schema: Schema) -> None:
+    level: list[Any] = [schema]
+    for _ in range(_MAX_JSON_DEPTH):
+        nested = [value for value in level if isinstance(value, dict | list)]
+        if not nested:
+            return
+        level = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]
+    raise SchemaError("#", f"the schema is nested deeper than the limit of {MAX_NESTING} levels")

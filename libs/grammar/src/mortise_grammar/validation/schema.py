@@ -1,0 +1,108 @@
+"""Checks JSON text against a schema with jsonschema-rs, and for what JSON parsers disagree about."""
+
+import json
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jsonschema_rs
+
+from mortise_grammar.constraint import Schema
+from mortise_grammar.validation.document import (
+    SchemaError,
+    checked_copy,
+    expand_nullable,
+    pointer,
+    settle_draft,
+    shorten,
+)
+from mortise_grammar.validation.violation import Violation
+
+_VALIDATORS: dict[int, Any] = {
+    4: jsonschema_rs.Draft4Validator,
+    6: jsonschema_rs.Draft6Validator,
+    7: jsonschema_rs.Draft7Validator,
+    19: jsonschema_rs.Draft201909Validator,
+    20: jsonschema_rs.Draft202012Validator,
+}
+
+
+class SchemaValidator:
+    """Raises `SchemaError` for a schema that is over a limit, breaks its metaschema or refers to another document."""
+
+    def __init__(self, schema: Schema, *, object_only: bool = False) -> None:
+        self.schema = checked_copy(schema)
+        self.draft = settle_draft(self.schema)
+        expand_nullable(self.schema)
+        self._object_only = object_only
+        self.may_stall = False
+        try:
+            self._validator = self._build(jsonschema_rs.RegexOptions())
+        except SchemaError:
+            # Look-around and back-references need the backtracking engine. Any other fault is raised again.
+            self._validator = self._build(jsonschema_rs.FancyRegexOptions())
+            self.may_stall = True
+
+    def check(self, text: str) -> Violation | None:
+        try:
+            value = json.loads(text, object_pairs_hook=_Members, parse_constant=float)
+            if violation := _ambiguity(value, ()):
+                return violation
+            if self._object_only and not isinstance(value, dict):
+                return Violation("the value is not an object")
+            self._validator.validate(value)
+        except jsonschema_rs.ValidationError as error:
+            return Violation(shorten(error.message), pointer(error.schema_path), tuple(error.instance_path))
+        except RecursionError:
+            return Violation("the value is nested too deeply")
+        except ValueError as error:
+            return Violation(f"the text is not JSON: {error}")
+        return None
+
+    def _build(
+        self, patterns: jsonschema_rs.RegexOptions | jsonschema_rs.FancyRegexOptions
+    ) -> "jsonschema_rs.Validator":
+        try:
+            validator: jsonschema_rs.Validator = _VALIDATORS[self.draft](
+                self.schema,
+                offline=True,
+                validate_formats=True,
+                formats=_later_formats(self.draft),
+                pattern_options=patterns,
+            )
+        except jsonschema_rs.ValidationError as error:
+            raise SchemaError(pointer(error.instance_path), shorten(error.message)) from error
+        except (jsonschema_rs.ReferencingError, ValueError) as error:
+            raise SchemaError("#", shorten(str(error))) from error
+        return validator
+
+
+class _Members(dict[str, Any]):
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.written = [key for key, _ in pairs]
+
+
+def _ambiguity(value: object, path: tuple[str | int, ...]) -> Violation | None:
+    """What the validator would read in one way, and the client's parser perhaps in another."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return Violation("the number is not finite", instance_path=path)
+    if isinstance(value, _Members) and len(value.written) > len(value):
+        seen: set[str] = set()
+        for key in value.written:
+            if key in seen:
+                return Violation(shorten(f"the key {json.dumps(key)} is repeated"), instance_path=path)
+            seen.add(key)
+    members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for step, member in members:
+        if not isinstance(member, str) and (violation := _ambiguity(member, (*path, step))):
+            return violation
+    return None
+
+
+@cache
+def _later_formats(draft: int) -> dict[str, Callable[[str], bool]]:
+    """A format means the same in every draft: zod sends `uuid` under draft 7, which does not define it."""
+    newer = set(jsonschema_rs.known_formats(20)) - set(jsonschema_rs.known_formats(draft))
+    return {name: jsonschema_rs.validator_for({"format": name}, validate_formats=True).is_valid for name in newer}
