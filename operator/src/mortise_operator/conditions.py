@@ -6,7 +6,7 @@ from typing import Self
 
 from mortise_common.kubernetes import Object
 from mortise_common.spec import ModelDeploymentSpec
-from mortise_operator.faults import Fault, condition_of, diagnose
+from mortise_operator.faults import Fault, condition_of, diagnose, eviction
 from mortise_operator.resources import TEMPLATE_LABEL
 from mortise_operator.status import Condition
 
@@ -22,16 +22,18 @@ class Fleet:
     fault: Fault | None
 
     @classmethod
-    def of(cls, deployment: Object | None, pods: Sequence[Object], template: str) -> Self:
-        living = [
-            pod
-            for pod in pods
-            if "deletionTimestamp" not in pod["metadata"] and pod["status"].get("phase") not in ("Failed", "Succeeded")
-        ]
-        updated = [pod for pod in living if pod["metadata"]["labels"].get(TEMPLATE_LABEL) == template]
+    def of(cls, deployment: Object | None, pods: Sequence[Object], template: str, *, verified: bool) -> Self:
+        current = [pod for pod in pods if pod["metadata"]["labels"].get(TEMPLATE_LABEL) == template]
+        living, updated = list(filter(_is_living, pods)), list(filter(_is_living, current))
         unready = [pod for pod in updated if not _is_ready(pod)]
         ready = sum(map(_is_ready, living))
-        return cls(len(living), ready, len(updated), len(updated) - len(unready), diagnose(deployment, unready))
+        updated_ready = len(updated) - len(unready)
+        fault = diagnose(deployment, unready)
+        if not (
+            fault or verified or updated_ready
+        ):  # evicted pods linger, and say nothing about a spec that has worked
+            fault = eviction(current)
+        return cls(len(living), ready, len(updated), updated_ready, fault)
 
 
 def ready(spec: ModelDeploymentSpec, fleet: Fleet, desired: int, *, verified: bool) -> Condition:
@@ -66,6 +68,10 @@ def aliased(name: str, spec: ModelDeploymentSpec, owners: Mapping[str, str]) -> 
     if lost:
         return Condition.of("Aliased", False, "AliasTaken", "; ".join(lost))
     return Condition.of("Aliased", True, "AliasesFree", "every alias leads to this model")
+
+
+def _is_living(pod: Object) -> bool:
+    return "deletionTimestamp" not in pod["metadata"] and pod["status"].get("phase") not in ("Failed", "Succeeded")
 
 
 def _is_ready(pod: Object) -> bool:

@@ -56,7 +56,7 @@ class Controller:
 
     async def follow_load_for_ever(self) -> None:
         while True:
-            if self._reconcilers:
+            if any(reconciler.autoscales for reconciler in self._reconcilers.values()):
                 load = await self._gateways.load()
                 for reconciler in self._reconcilers.values():
                     reconciler.observe(load)

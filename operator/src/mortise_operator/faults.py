@@ -36,6 +36,16 @@ def diagnose(deployment: Object | None, unready_pods: Iterable[Object]) -> Fault
     return Fault("PodsRefused", failure.get("message", "")) if failure.get("status") == "True" else None
 
 
+def eviction(pods: Iterable[Object]) -> Fault | None:
+    """The latest pod that its node threw out or turned away, as when a download fills the disk."""
+    ended = [pod for pod in pods if pod["status"].get("phase") == "Failed" and pod["status"].get("reason")]
+    if not ended:
+        return None
+    status = max(ended, key=lambda pod: pod["metadata"]["creationTimestamp"])["status"]
+    message = status.get("message", status["reason"]).strip()
+    return Fault("OutOfMemory" if "low on resource: memory" in message else "Evicted", message)
+
+
 def condition_of(item: Object, type: str) -> Object:
     return next((entry for entry in item.get("status", {}).get("conditions", []) if entry["type"] == type), {})
 

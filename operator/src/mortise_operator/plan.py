@@ -58,8 +58,9 @@ def plan(seen: Observed, defaults: WorkerDefaults, demand: int, warmth: Warmth |
     spec, before = seen.spec, Status.of(seen.model)
     template = workers.pod_template(seen.name, spec, defaults)
     version = template["metadata"]["labels"][TEMPLATE_LABEL]
-    fleet = conditions.Fleet.of(seen.children.get(DEPLOYMENTS), seen.pods, version)
-    verified = fleet.updated_ready > 0 or before.verified_template == version
+    verified = before.verified_template == version
+    fleet = conditions.Fleet.of(seen.children.get(DEPLOYMENTS), seen.pods, version, verified=verified)
+    verified |= fleet.updated_ready > 0
     warm = _warmth(spec, version, before, warmth)
 
     # Asleep counts as Ready, so a model may not sleep until this spec has been seen to work and is warm.

@@ -34,6 +34,10 @@ class Reconciler:
         self._warmth: Warmth | None = None
         self._warming: asyncio.Task[None] | None = None
 
+    @property
+    def autoscales(self) -> bool:
+        return self._autoscaler is not None
+
     async def reconcile(self, seen: Observed) -> None:
         self._seen = seen
         self._demand = self._recommend(seen)
