@@ -1,0 +1,59 @@
+import json
+
+import httpx
+import pytest
+
+from mortise_operator.gateways import Gateways
+
+
+def gateways(handler):
+    return Gateways("127.0.0.1:8001", httpx.AsyncClient(transport=httpx.MockTransport(handler)))
+
+
+def refusal(status, message):
+    return httpx.Response(status, json={"error": {"message": message}})
+
+
+async def test_the_load_is_read_by_model():
+    load = await gateways(lambda _: httpx.Response(200, json={"models": {"smol": 3}})).load()
+
+    assert (load.in_flight["smol"], load.in_flight["other"], load.complete) == (3, 0, True)
+
+
+@pytest.mark.parametrize(
+    "answer", [httpx.Response(500), httpx.Response(200, text="<html>"), httpx.Response(200, json={})]
+)
+async def test_a_gateway_that_does_not_report_is_not_taken_for_idle(answer):
+    assert not (await gateways(lambda _: answer).load()).complete
+
+
+async def test_entries_are_posted_for_the_model_with_their_keys_in_order():
+    posted = []
+
+    def accept(request):
+        posted.append((request.url.path, list(json.loads(request.content).items())))
+        return httpx.Response(200)
+
+    warmth = await gateways(accept).warm_up("smol", ['{"z": 1, "a": 2, "model": "other"}'], "digest")
+
+    assert posted == [("/v1/grammars", [("z", 1), ("a", 2), ("model", "smol")])]
+    assert (warmth.condition.holds, warmth.settled) == (True, True)
+
+
+async def test_every_bad_entry_is_named():
+    def judge(request):
+        return refusal(400, "unclosed group") if b"(" in request.content else httpx.Response(200)
+
+    warmth = await gateways(judge).warm_up("smol", ["{not JSON}", "{}", '{"guided_regex": "("}'], "digest")
+
+    assert (warmth.condition.reason, warmth.settled) == ("InvalidEntry", True)
+    assert warmth.condition.message.startswith("warmup[0]: not JSON")
+    assert warmth.condition.message.endswith("; warmup[2]: unclosed group")
+
+
+@pytest.mark.parametrize("status", [404, 429, 503])
+async def test_a_failure_that_is_not_the_entrys_is_tried_again(status):
+    warmth = await gateways(lambda _: refusal(status, "not now")).warm_up("smol", ["{}"], "digest")
+
+    assert (warmth.condition.reason, warmth.settled) == ("Pending", False)
+    assert "not now" in warmth.condition.message
