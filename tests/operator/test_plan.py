@@ -81,11 +81,9 @@ def test_an_hpa_on_the_deployment_has_the_last_word(spec):
 
 def test_a_deleted_deployment_comes_back_with_the_hpas_count():
     scalers = [hpa("Deployment", "smol-worker")]
+    before = planned(model(), running=7, pod_autoscalers=scalers)
 
-    assert (
-        replicas(planned(model(), after=planned(model(), running=7, pod_autoscalers=scalers), pod_autoscalers=scalers))
-        == 7
-    )
+    assert replicas(planned(model(), after=before, pod_autoscalers=scalers)) == 7
 
 
 def test_an_hpa_on_the_model_is_given_a_count_to_start_from():

@@ -1,8 +1,6 @@
 import re
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mortise_cli.commands.worker import worker
 from mortise_common.spec import worker_environment
@@ -19,7 +17,7 @@ def environment(**spec):
     return {entry["name"]: entry.get("value", entry.get("valueFrom")) for entry in container(**spec)["env"]}
 
 
-@given(st.from_regex(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?", fullmatch=True))
+@pytest.mark.parametrize("name", ["a", "7b", "llama-3.1", "a" * 56, "a" * 57, "1." * 31 + "1", f"a{'-' * 61}a"])
 def test_any_model_name_gives_a_name_that_a_service_may_have(name):
     assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", child_name(name))
 

@@ -29,9 +29,8 @@ class Fleet:
         ready = sum(map(_is_ready, living))
         updated_ready = len(updated) - len(unready)
         fault = diagnose(deployment, unready)
-        if not (
-            fault or verified or updated_ready
-        ):  # evicted pods linger, and say nothing about a spec that has worked
+        # Evicted pods linger, and say nothing about a spec that has worked.
+        if not (fault or verified or updated_ready):
             fault = eviction(current)
         return cls(len(living), ready, len(updated), updated_ready, fault)
 
