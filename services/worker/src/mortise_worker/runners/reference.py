@@ -33,8 +33,8 @@ class ReferenceRunner:
     ) -> None:
         self.vocab_size = architecture.vocab_size
         self.page_count = page_count
-        # Only the CPU's fused kernel tells what it takes to join the attention to a prefix with the rest.
-        self.share_prefixes = device.type == "cpu"
+        # Joining the attention to a prefix with the rest takes a log-sum-exp, which only the CPU's kernel returns.
+        self._share_prefixes = device.type == "cpu"
         self._heads = architecture.heads
         self._device = device
         self._precision = precision
@@ -59,12 +59,14 @@ class ReferenceRunner:
         positions = torch.tensor(
             [[at for chunk in chunks for at in range(chunk.start, chunk.end)]], device=self._device
         )
-        hidden = self._model(
-            inputs_embeds=self._embedding[tokens].to(self._precision.compute),
-            position_ids=positions,
-            use_cache=False,
-            paged_step=PagedStep(self._cache, chunks, self._heads, self.share_prefixes),
-        ).last_hidden_state
+        # Searching each call's packed weights for a `__torch_function__` would take a tenth of a small model's step.
+        with torch._C.DisableTorchFunction():
+            hidden = self._model(
+                inputs_embeds=self._embedding[tokens].to(self._precision.compute),
+                position_ids=positions,
+                use_cache=False,
+                paged_step=PagedStep(self._cache, chunks, self._heads, self._share_prefixes),
+            ).last_hidden_state
         ends = accumulate(len(chunk.tokens) for chunk in chunks)
         if not (rows := [end - 1 for chunk, end in zip(chunks, ends, strict=True) if chunk.sample]):
             return np.empty((0, self.vocab_size), np.float32)

@@ -1,0 +1,146 @@
+"""Tiny random models, engines over them, and what transformers makes of the same weights."""
+
+import json
+import random
+from dataclasses import dataclass, field
+
+import torch
+from mortise_grammar.matchers import create_matcher
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from mortise_worker.engine.core import Engine
+from mortise_worker.engine.request import Request
+from mortise_worker.loading import load_model
+from mortise_worker.settings import ModelSettings
+
+# The tiny tokenizer has the 256 bytes and then an end token. The model has logits for more.
+END = 256
+VOCAB_SIZE = 272
+TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
+
+
+def save_tiny_model(folder, family="llama", dtype=torch.float32, shard_size="1GB", **overrides):
+    fields = {
+        "vocab_size": VOCAB_SIZE,
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 1024,
+        "initializer_range": 0.15,
+        "bos_token_id": None,
+        "pad_token_id": None,
+        "eos_token_id": END,
+    }
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **fields | overrides))
+    for parameter in model.parameters():
+        if parameter.ndim == 1:  # biases and norms start as zeros and ones, which would hide their loss
+            parameter.data += 0.2 * torch.randn_like(parameter)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
+
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({character: place for place, character in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|end|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|end|>", "chat_template": TEMPLATE}))
+    return folder
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def load(source, **settings):
+    defaults = {"dtype": "float32", "device": "cpu", "threads": 1}
+    return load_model(ModelSettings(str(source), **defaults | settings))
+
+
+def random_tokens(count, seed):
+    return random.Random(seed).choices(range(END), k=count)
+
+
+def transformers_replies(source, prompts, max_tokens, defined=None):
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    suppressed = list(range(defined, model.config.vocab_size)) if defined else None
+    outputs = [
+        model.generate(
+            torch.tensor([prompt]),
+            attention_mask=torch.ones(1, len(prompt), dtype=torch.long),
+            max_new_tokens=max_tokens,
+            do_sample=False,
+            suppress_tokens=suppressed,
+        )
+        for prompt in prompts
+    ]
+    return [output[0, len(prompt) :].tolist() for prompt, output in zip(prompts, outputs, strict=True)]
+
+
+@dataclass
+class Reply:
+    updates: list = field(default_factory=list)
+    sequence: object = None
+
+    @property
+    def tokens(self):
+        return [token for update in self.updates for token in update.tokens]
+
+    @property
+    def ids(self):
+        return [token.id for token in self.tokens]
+
+    @property
+    def last(self):
+        return self.updates[-1]
+
+
+class Rig:
+    """A fresh engine over a loaded model, stepped by hand. It stands between the engine and the runner, to watch."""
+
+    def __init__(self, model, pages=None, max_batch_size=16, max_batch_tokens=256):
+        self.model = model
+        self.vocab_size = model.engine.runner.vocab_size
+        self.page_count = pages or model.engine.runner.page_count
+        self.steps = []
+        self.before_step = lambda chunks: None
+        self.engine = Engine(self, model.tokens.token_set, 1024, max_batch_size, max_batch_tokens)
+        self.scheduler = self.engine.scheduler
+
+    def step(self, chunks):
+        self.before_step(chunks)
+        self.steps.append(list(chunks))
+        return self.model.engine.runner.step(chunks)
+
+    @property
+    def tokens_run(self):
+        return sum(len(chunk.tokens) for step in self.steps for chunk in step)
+
+    def submit(self, prompt, max_tokens, grammar=None, close=False, **fields):
+        request = self.engine.check(Request(prompt, max_tokens, **fields))
+        matcher = grammar and create_matcher(self.model.vocabulary, grammar, None, max_tokens if close else None)
+        reply = Reply()
+        reply.sequence = self.engine.prepare(request, matcher, reply.updates.append)
+        self.engine.add(reply.sequence)
+        return reply
+
+    def drain(self):
+        while self.engine.busy:
+            self.engine.step()
+        assert self.scheduler.pages.available == self.page_count
+
+    def generate(self, *args, **kwargs):
+        reply = self.submit(*args, **kwargs)
+        self.drain()
+        return reply
+
+    def generate_all(self, prompts, max_tokens):
+        replies = [self.submit(prompt, max_tokens) for prompt in prompts]
+        self.drain()
+        return replies
+
+    def text(self, reply):
+        return b"".join(self.model.vocabulary.token_bytes[token] for token in reply.ids if token != END).decode()
