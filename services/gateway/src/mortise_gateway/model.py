@@ -1,14 +1,20 @@
 """What the gateway knows of a model, all of it from a worker's description and the ModelDeployment."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from jinja2 import TemplateSyntaxError
 
 from mortise_common.errors import InvalidRequestError
 from mortise_common.spec import ModelDeploymentSpec
-from mortise_gateway.prompts.chat_template import ChatTemplate, RenderError
+from mortise_gateway.prompts.chat_template import ChatTemplate
 from mortise_gateway.prompts.encoder import PromptEncoder
-from mortise_gateway.prompts.jinja import compile_template, packaged_template
+from mortise_gateway.prompts.jinja import RenderError, compile_template, packaged_template
+from mortise_gateway.prompts.probe import Probe, detect_format
 from mortise_gateway.prompts.prompter import Prompter
-from mortise_gateway.tool_formats.formats import FORMATS, GENERIC, detect_format
+from mortise_gateway.prompts.thoughts import ThoughtStyle
+from mortise_gateway.tool_formats.format import OwnTemplate
+from mortise_gateway.tool_formats.formats import ALIASES, FORMATS, GENERIC
 from mortise_grammar.vocabulary import Vocabulary
 from mortise_proto.v1.worker_pb2 import ModelDescription
 
@@ -16,7 +22,7 @@ THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 
 
 class Model:
-    """Takes up to a second to build, so build it off the event loop."""
+    """Takes a second or two to build, so build it off the event loop."""
 
     def __init__(self, description: ModelDescription, spec: ModelDeploymentSpec) -> None:
         self.description = description
@@ -26,26 +32,35 @@ class Model:
         self.vocabulary = Vocabulary(tokenizer.definition, list(tokenizer.end_tokens), tokenizer.vocab_size)
         self.encoder = PromptEncoder(tokenizer.definition)
         self.longest_token = max(map(len, self.vocabulary.token_bytes))
-
-        source = spec.chat_template or description.chat_template
-        detected = detect_format(source, self.vocabulary.control_tokens)
-        self._space = " " if self._round_trip("a") == " a" else ""
-        self.tool_format = FORMATS.get(spec.tool_format, detected).for_tokenizer(self._space)
-        self.thinks = THINK_CLOSE in source
-        self._native = self.tool_format.name == detected.name != GENERIC.name
-
-        controls = self.vocabulary.control_tokens
-        markup = {controls.get(text) for text in (*self.tool_format.markers, THINK_OPEN, THINK_CLOSE)}
-        self.silent_tokens = (self.encoder.special_ids - markup) | set(self.vocabulary.end_tokens)
-
         # Raw prompts need no template, so a bad one fails chat requests rather than the model.
         self.template_fault: str | None = None
-        try:
-            self._prompter = self._build_prompter(source, spec)
-        except TemplateSyntaxError as error:
-            self.template_fault = f"a template has a mistake on line {error.lineno}: {error.message}"
-        except RenderError as error:
-            self.template_fault = f"the chat template is of no use: {error}"
+
+        controls = self.vocabulary.control_tokens
+        source = spec.chat_template or description.chat_template
+        space = " " if self._as_tokenised("a") == " a" else ""
+        formats = {name: form.for_tokenizer(space, controls) for name, form in FORMATS.items()}
+        probe = self._probe(source)
+        form = formats.get(ALIASES.get(spec.tool_format, spec.tool_format))
+        form = form or detect_format(formats.values(), probe, source, controls) or formats[GENERIC.name]
+        if (own := form.own_template) and not spec.chat_template and own.replaces(source, controls):
+            probe, self.template_fault = self._probe_own(own, space), None
+
+        if probe:
+            form = form.for_template(probe.before_answer(self._as_tokenised), writes_calls=probe.writes_calls_in(form))
+            with self._noting_faults("toolPromptTemplate"):
+                tool_prompt = compile_template(spec.tool_prompt_template) if spec.tool_prompt_template else None
+                self._prompter = Prompter(probe.template, probe.abilities(form), form, self.encoder, tool_prompt)
+        self.tool_format = form
+        self.thought_style = probe and ThoughtStyle.find(source + description.chat_template, probe.without_thinking())
+
+        thought_tags = (self.thought_style.opening, self.thought_style.closing) if self.thought_style else ()
+        markup = {controls.get(text) for text in (*form.markers, *thought_tags)}
+        # Tokens that add nothing to a reply's text.
+        self.silent_tokens = (self.encoder.special_ids - markup) | set(self.vocabulary.end_tokens)
+
+    @property
+    def thinks(self) -> bool:
+        return self.thought_style is not None
 
     @property
     def prompter(self) -> Prompter:
@@ -53,21 +68,29 @@ class Model:
             raise InvalidRequestError(f"This model cannot hold a conversation: {self.template_fault}", "model")
         return self._prompter
 
-    def _build_prompter(self, source: str, spec: ModelDeploymentSpec) -> Prompter:
-        own, controls = self.tool_format.own_template, self.vocabulary.control_tokens.keys()
-        variables: dict[str, object] = dict(self.description.special_tokens)
-        native = self._native
-        if own and not spec.chat_template and own.with_tokens <= controls and not own.without_tokens & controls:
-            template, native = packaged_template(own.name), True
-            marker = min(own.with_tokens)
-            # Some tokenizers add the space after a control token by themselves.
-            variables["space"] = self._space if self._round_trip(f"{marker}a") == f"{marker}a" else ""
-        elif source:
-            template = compile_template(source)
-        else:
-            raise RenderError("there is none; set chatTemplate, or use /v1/completions")
-        tool_prompt = compile_template(spec.tool_prompt_template) if spec.tool_prompt_template else None
-        return Prompter(ChatTemplate(template, variables), self.tool_format, self.encoder, tool_prompt, native=native)
+    def _probe(self, source: str) -> Probe | None:
+        with self._noting_faults("the chat template"):
+            if not source:
+                raise RenderError("there is none; set chatTemplate, or use /v1/completions")
+            return Probe(ChatTemplate(compile_template(source), dict(self.description.special_tokens)), source)
+        return None
 
-    def _round_trip(self, text: str) -> str:
-        return b"".join(self.vocabulary.token_bytes[token] for token in self.encoder.encode(text)).decode()
+    def _probe_own(self, own: OwnTemplate, space: str) -> Probe:
+        # Some tokenizers add the space after a control token by themselves.
+        after_token = f"{min(own.with_tokens)}a"
+        variables = {"space": space if self._as_tokenised(after_token) == after_token else ""}
+        return Probe(ChatTemplate(packaged_template(own.name), variables), own.sign)
+
+    @contextmanager
+    def _noting_faults(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except TemplateSyntaxError as error:
+            self.template_fault = f"{subject} has a mistake on line {error.lineno}: {error.message}"
+        except (RenderError, RecursionError, SyntaxError) as error:  # Python's own limits on nesting raise the last two
+            self.template_fault = f"{subject} is of no use: {error}"
+
+    def _as_tokenised(self, text: str) -> str:
+        spelled = self.vocabulary.token_bytes
+        tokens = (token for token in self.encoder.encode(text) if token < len(spelled))
+        return b"".join(spelled[token] for token in tokens).decode(errors="replace")

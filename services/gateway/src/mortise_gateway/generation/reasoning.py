@@ -1,8 +1,7 @@
 """A model's thinking. It is a generation of its own, so the answer's grammar is the same with it and without."""
 
-from enum import Enum, auto
-
 from mortise_gateway.model import THINK_CLOSE, THINK_OPEN
+from mortise_gateway.prompts.thoughts import Thinking as Thinking
 from mortise_gateway.request import Effort
 from mortise_gateway.tool_formats.cursor import Cursor, Reader
 
@@ -17,14 +16,6 @@ _BUDGETS: dict[Effort | None, tuple[float, int | None]] = {
     "xhigh": (0.85, None),
     "max": (0.85, None),
 }
-
-
-class Thinking(Enum):
-    NEVER = auto()
-    # The model may open a block.
-    OPTIONAL = auto()
-    # The prompt ends inside one.
-    OPENED = auto()
 
 
 def thinking_after(prompt: str, effort: Effort | None) -> Thinking:

@@ -9,13 +9,13 @@ Then the stand-ins are turned back, and the prompt is encoded in one piece, so o
 import json
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, cast
 
 from tokenizers import AddedToken, Tokenizer
 
 _T = TypeVar("_T")
-_BRACKETS = "<>[]/"
+_FIRST_WORD = re.compile(r"(\s*)[^\w\s]*(\w+)")
 _NOTHING = "(?!)"
 
 
@@ -36,9 +36,10 @@ class PromptEncoder:
         }
         self._initials = re.compile("|".join(initials) or _NOTHING)
         # A template that writes `<{{ key }}>` supplies the brackets itself.
-        self._cores = {text.strip(_BRACKETS) for text in controls} - {""}
+        self._words = {match[2] for text in controls if (match := _FIRST_WORD.match(text))}
         self._stand_ins[""] = _secret()
 
+        _hide_in_model(parts["model"], self._aliases)
         self._tokenizer = Tokenizer.from_str(
             json.dumps(parts | {"added_tokens": [], "truncation": None, "padding": None})
         )
@@ -54,17 +55,22 @@ class PromptEncoder:
         match value:
             case str():
                 text = self._initials.sub(lambda match: self._stand_ins[match.group()], value)
-                return cast(_T, self._stand_ins[""] + text if value.strip(_BRACKETS) in self._cores else text)
+                if (first := _FIRST_WORD.match(value)) and first[2] in self._words:
+                    text = first[1] + self._stand_ins[""] + text[first.end(1) :]
+                return cast(_T, text)
             case dict():
                 return cast(_T, {self.protect(key): self.protect(item) for key, item in value.items()})
             case list():
                 return cast(_T, [self.protect(item) for item in value])
         return value
 
-    def encode(self, rendered: str) -> list[int]:
-        text = self._controls.sub(lambda match: self._aliases[match.group()], rendered)
+    def restore(self, text: str) -> str:
         for character, stand_in in self._stand_ins.items():
             text = text.replace(stand_in, character)
+        return text
+
+    def encode(self, rendered: str) -> list[int]:
+        text = self.restore(self._controls.sub(lambda match: self._aliases[match.group()], rendered))
         # The batch call releases the GIL, and skips the offsets.
         [encoding] = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
         return [self._real_ids.get(token, token) for token in encoding.ids]
@@ -82,6 +88,22 @@ def _secret() -> str:
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, texts)) or _NOTHING)
+
+
+def _hide_in_model(model: dict[str, Any], aliases: Mapping[str, str]) -> None:
+    """A control token that is also a piece of the vocabulary could otherwise be reached by plain text."""
+    pieces = model["vocab"]
+    if isinstance(pieces, list):
+        model["vocab"] = [(aliases.get(piece, piece), score) for piece, score in pieces]
+        return
+    # A single character has no other spelling.
+    hidden = {text for text in aliases if text in pieces and len(text) > 1}
+    pieces |= {aliases[text]: pieces.pop(text) for text in hidden}
+    if model.get("unk_token") in hidden:
+        model["unk_token"] = aliases[model["unk_token"]]
+    if hidden and "merges" in model:
+        pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+        model["merges"] = [pair for pair in pairs if hidden.isdisjoint([*pair, "".join(pair)])]
 
 
 def _renamed(token: dict[str, Any], name: str) -> AddedToken:

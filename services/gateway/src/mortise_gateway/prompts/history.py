@@ -3,13 +3,16 @@
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, takewhile
+from operator import itemgetter
 from string import Template
 
 from pydantic_core import from_json
 
-from mortise_gateway.prompts.chat_template import Abilities, WireMessage
+from mortise_gateway.prompts.chat_template import WireMessage
 from mortise_gateway.prompts.encoder import PromptEncoder
+from mortise_gateway.prompts.probe import Abilities
 from mortise_gateway.request import Message, PastCall
 from mortise_gateway.tool_formats.format import ToolFormat
 from mortise_gateway.tool_formats.notations import to_json
@@ -28,7 +31,10 @@ class History:
     def messages(self, conversation: Sequence[Message], instructions: Sequence[str]) -> list[WireMessage]:
         """`instructions` are the gateway's own, already protected, and join the system prompt."""
         leading = list(takewhile(lambda message: message.role == "system", conversation))
-        turns = list(self._turns(conversation[len(leading) :]))
+        rest = conversation[len(leading) :]
+        turns = list(self._turns(_one_call_a_turn(rest) if self._can.calls and not self._can.parallel_calls else rest))
+        if not self._can.repeated_roles and (not turns or turns[0]["role"] != "user"):
+            turns.insert(0, {"role": "user", "content": ""})  # where roles must alternate, the user's comes first
         if leading or instructions:
             system = _PARAGRAPH.join([*(self._protect(message.content) for message in leading), *instructions])
             turns.insert(0, {"role": "system" if self._can.system_role else "user", "content": system})
@@ -47,16 +53,13 @@ class History:
                     turn["role"] = "user"
                 if message.reasoning:
                     turn["reasoning_content"] = self._protect(message.reasoning)
-                yield from self._with_calls(turn, message.calls) if message.calls else [turn]
+                yield self._with_calls(turn, message.calls) if message.calls else turn
 
-    def _with_calls(self, turn: WireMessage, calls: Sequence[PastCall]) -> list[WireMessage]:
-        if not self._can.calls:
-            text = self._form.write((self._protect(call.name), self._arguments(call)) for call in calls)
-            return [turn | {"content": f"{turn['content']}\n{text}" if turn["content"] else text}]
-        native = [self._native_call(call) for call in calls]
-        if self._can.parallel_calls:
-            return [turn | {"tool_calls": native}]
-        return [turn | {"tool_calls": [call]} for call in native]
+    def _with_calls(self, turn: WireMessage, calls: Sequence[PastCall]) -> WireMessage:
+        if self._can.calls:
+            return turn | {"tool_calls": [self._native_call(call) for call in calls]}
+        text = self._form.write((self._protect(call.name), self._arguments(call)) for call in calls)
+        return turn | {"content": f"{turn['content']}\n{text}" if turn["content"] else text}
 
     def _native_call(self, call: PastCall) -> WireMessage:
         arguments = self._arguments(call)
@@ -72,7 +75,7 @@ class History:
         return self._protect(_json_or_text(call.arguments or "{}"))
 
     def _results(self, results: list[tuple[str, Message]]) -> list[WireMessage]:
-        if self._can.calls:
+        if self._can.results:
             return [
                 {
                     "role": "tool",
@@ -98,6 +101,20 @@ def _json_or_text(text: str) -> object:
 def _portable_id(call_id: str) -> str:
     """Nine letters or digits: Mistral takes nothing else, and other families take anything."""
     return call_id if re.fullmatch("[A-Za-z0-9]{9}", call_id) else hashlib.sha256(call_id.encode()).hexdigest()[:9]
+
+
+def _one_call_a_turn(conversation: Sequence[Message]) -> list[Message]:
+    """Each call of a turn with several is followed by its own result, as if they had been made one by one."""
+    placed: list[tuple[int, Message]] = []
+    places: dict[str, int] = {}
+    for message in conversation:
+        if message.role == "tool":
+            placed.append((places.get(message.call_id, len(placed)), message))
+            continue
+        places = {call.id: len(placed) + number for number, call in enumerate(message.calls)}
+        later = [Message("assistant", "", (call,)) for call in message.calls[1:]]
+        placed += list(enumerate([replace(message, calls=message.calls[:1]), *later], len(placed)))
+    return [message for _, message in sorted(placed, key=itemgetter(0))]
 
 
 def _merge_repeated_roles(turns: list[WireMessage]) -> list[WireMessage]:

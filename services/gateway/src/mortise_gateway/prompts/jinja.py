@@ -1,15 +1,27 @@
 """Runs templates in a sandbox, in the dialect of Jinja that chat templates are written in."""
 
 import json
+import time
+from collections.abc import Mapping
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from jinja2 import Template, TemplateError, nodes
+from jinja2 import Template, TemplateError, nodes, pass_context
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+# Of processor time. A template runs on the event loop, and a long conversation takes it milliseconds.
+_MOST_SECONDS = 2
+# Not an identifier, so a template cannot set it.
+_DEADLINE = "render deadline"
+
+
+class RenderError(Exception):
+    """The template refused its input or broke on it."""
 
 
 class _GenerationTag(Extension):
@@ -37,17 +49,43 @@ def _raise(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
+@pass_context
+def _in_time(context: Context, value: Any) -> Any:
+    if time.thread_time() > context[_DEADLINE]:
+        raise TemplateError(f"it ran for more than {_MOST_SECONDS} seconds")
+    return value
+
+
 _ENVIRONMENT = ImmutableSandboxedEnvironment(
     trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
 )
-_ENVIRONMENT.filters["tojson"] = _to_json
+_ENVIRONMENT.filters |= {"tojson": _to_json, "in_time": _in_time}
 _ENVIRONMENT.globals |= {"raise_exception": _raise, "strftime_now": lambda layout: datetime.now().strftime(layout)}
 
 
 def compile_template(source: str) -> Template:
-    return _ENVIRONMENT.from_string(source)
+    """Only loops and macros can keep a template running, so each checks the time as it starts."""
+    tree = _ENVIRONMENT.parse(source)
+    for node in list(tree.find_all((nodes.For, nodes.Macro))):
+        if isinstance(node, nodes.For):
+            node.iter = _timed(node.iter)
+        elif isinstance(node, nodes.Macro):
+            node.body.insert(0, nodes.ExprStmt(_timed(nodes.Const(None, lineno=node.lineno)), lineno=node.lineno))
+    tree.set_environment(_ENVIRONMENT)
+    return _ENVIRONMENT.from_string(tree)
 
 
 @cache
 def packaged_template(name: str) -> Template:
     return compile_template((files("mortise_gateway.prompts") / "templates" / f"{name}.jinja").read_text("utf-8"))
+
+
+def render(template: Template, variables: Mapping[str, object]) -> str:
+    try:
+        return template.render({**variables, _DEADLINE: time.thread_time() + _MOST_SECONDS})
+    except Exception as error:  # a template is a program, and can fail in any way
+        raise RenderError(str(error) or type(error).__name__) from error
+
+
+def _timed(value: nodes.Node) -> nodes.Filter:
+    return nodes.Filter(value, "in_time", [], [], None, None, lineno=value.lineno)

@@ -1,20 +1,24 @@
 """Writes the whole prompt for a conversation: the chat template, the tools and the response schema."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from jinja2 import Template
 
 from mortise_common.errors import InvalidRequestError
-from mortise_gateway.prompts.chat_template import ChatTemplate, RenderError, render
+from mortise_gateway.prompts.chat_template import ChatTemplate
 from mortise_gateway.prompts.encoder import PromptEncoder
 from mortise_gateway.prompts.history import History
-from mortise_gateway.prompts.jinja import packaged_template
+from mortise_gateway.prompts.jinja import RenderError, packaged_template, render
+from mortise_gateway.prompts.probe import Abilities
 from mortise_gateway.request import Conversation, Message, Tool
 from mortise_gateway.tool_formats.format import ToolFormat
 from mortise_gateway.tool_formats.notations import to_json
-from mortise_grammar.constraint import Schema
+from mortise_grammar.constraint import Json, Schema
+
+_SAMPLE_TOOL = Tool("sample", "A tool", Json({"type": "object", "properties": {}, "required": []}, "tools"))
 
 
 @dataclass(frozen=True)
@@ -30,36 +34,40 @@ class Prompter:
     def __init__(
         self,
         template: ChatTemplate,
+        can: Abilities,
         form: ToolFormat,
         encoder: PromptEncoder,
         tool_prompt: Template | None,
-        *,
-        native: bool,
     ) -> None:
-        """`native` says that the template's own way with tools is this format's, and so may be used."""
         self._template = template
         self._form = form
         self._encoder = encoder
         self._tool_prompt = tool_prompt or packaged_template(form.prompt)
-        self._template_shows_tools = native and template.can.tools and tool_prompt is None
-        self._history = History(form, replace(template.can, calls=native and template.can.calls), encoder)
+        self._can = replace(can, tools=False) if tool_prompt else can
+        self._plain = Abilities(can.system_role, late_system_role=False, repeated_roles=False)
+        if tool_prompt:
+            self._explain_tools([self._describe(_SAMPLE_TOOL)])  # a mistake is reported now, not on each request
 
     def write(self, conversation: Conversation, additions: Additions) -> str:
         """The result holds stand-ins, and is only of use to the encoder."""
-        tools = [self._describe(tool) for tool in additions.tools]
-        native_tools = tools if tools and self._template_shows_tools else None
-        switches = (
-            {} if additions.thinking is None else dict.fromkeys(["enable_thinking", "thinking"], additions.thinking)
-        )
         try:
-            instructions = [self._explain_tools(tools)] if tools and not native_tools else []
-            if additions.schema is not None:
-                instructions += self._explain_schema(additions.schema, conversation.messages, beside_tools=bool(tools))
-            messages = self._history.messages(conversation.messages, instructions)
-            return self._template.render(messages, native_tools, **switches)
+            # Templates break on schemas and on orders of turns that their authors did not foresee. Plain text is safe.
+            with suppress(RenderError):
+                return self._write(conversation.messages, additions, self._can)
+            return self._write(conversation.messages, additions, self._plain)
         except RenderError as error:
-            message = f"{conversation.origin}: the model's template cannot render this conversation: {error}"
-            raise InvalidRequestError(message, conversation.origin) from error
+            cause = f"the model's template cannot render this conversation: {self._encoder.restore(str(error))}"
+            raise InvalidRequestError(f"{conversation.origin}: {cause}", conversation.origin) from error
+        except RecursionError:
+            raise InvalidRequestError("tools: a schema is nested too deeply", "tools") from None
+
+    def _write(self, messages: Sequence[Message], additions: Additions, can: Abilities) -> str:
+        tools = [self._describe(tool) for tool in additions.tools]
+        instructions = [self._explain_tools(tools)] if tools and not can.tools else []
+        if additions.schema is not None:
+            instructions += self._explain_schema(additions.schema, messages, beside_tools=bool(tools))
+        turns = History(self._form, can, self._encoder).messages(messages, instructions)
+        return self._template.render(turns, tools if tools and can.tools else None, additions.thinking)
 
     def _describe(self, tool: Tool) -> dict[str, Any]:
         function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters.schema}

@@ -1,31 +1,30 @@
 """The tool formats. To add one, describe it here, list it in FORMATS and name it in the ModelDeployment's spec."""
 # ruff: noqa: RUF001 - DeepSeek spells its markers with fullwidth bars
 
-from collections.abc import Collection
+from dataclasses import replace
 
 from mortise_gateway.tool_formats.format import OwnTemplate, ToolFormat
 from mortise_gateway.tool_formats.notations import PYTHON, TAGS
 
 _NAMED_JSON = '{"name": "$name", "arguments": $arguments}'
 _TAGS = ("<tool_call>", "</tool_call>")
+_ASK_AGAIN = "\n\nUse this to answer me."
 
-QWEN3_CODER = ToolFormat(
-    name="qwen3-coder",
-    call="<tool_call>\n<function=$name>\n$arguments</function>\n</tool_call>",
-    separator="\n",
-    markers=_TAGS,
-    trigger="<tool_call>",
-    notation=TAGS,
-    signs=("<tool_call>", "<function="),
-)
 HERMES = ToolFormat(
     name="hermes",
     call=f"<tool_call>\n{_NAMED_JSON}\n</tool_call>",
     separator="\n",
     markers=_TAGS,
     trigger="<tool_call>",
+    prompt="hermes_tools",
     signs=("<tool_call>",),
-    unless=("<arg_key>",),
+)
+QWEN3_CODER = replace(
+    HERMES,
+    name="qwen3-coder",
+    call="<tool_call>\n<function=$name>\n$arguments</function>\n</tool_call>",
+    notation=TAGS,
+    signs=("<tool_call>", "<function="),
 )
 SMOLLM2 = ToolFormat(
     name="smollm2",
@@ -35,19 +34,11 @@ SMOLLM2 = ToolFormat(
     closing="]</tool_call>",
     markers=_TAGS,
     trigger="<tool_call>",
-    decline="<tool_call>[]",
+    declines=("<tool_call>[]", "The query cannot be answered"),
     prompt="smollm2_tools",
     result="$name returned: $result",
-    after_results="\n\nUse this to answer me.",
+    after_results=_ASK_AGAIN,
     signs=("named SmolLM",),
-)
-MISTRAL_ARGS = ToolFormat(
-    name="mistral-args",
-    call="[TOOL_CALLS]$name[ARGS]$arguments",
-    separator="",
-    markers=("[TOOL_CALLS]", "[ARGS]"),
-    trigger="[TOOL_CALLS]",
-    signs=("[TOOL_CALLS]", "[ARGS]"),
 )
 MISTRAL = ToolFormat(
     name="mistral",
@@ -58,8 +49,18 @@ MISTRAL = ToolFormat(
     markers=("[TOOL_CALLS]",),
     trigger="[TOOL_CALLS]",
     # The published templates lose the system prompt once a tool has answered.
-    own_template=OwnTemplate("mistral_chat", frozenset({"[INST]", "[TOOL_RESULTS]"}), frozenset({"[SYSTEM_PROMPT]"})),
+    own_template=OwnTemplate(
+        "mistral_chat", "[INST]", frozenset({"[INST]", "[TOOL_RESULTS]"}), frozenset({"[SYSTEM_PROMPT]"})
+    ),
     signs=("[TOOL_CALLS]",),
+)
+MISTRAL_ARGS = ToolFormat(
+    name="mistral-args",
+    call="[TOOL_CALLS]$name[ARGS]$arguments",
+    separator="",
+    markers=("[TOOL_CALLS]", "[ARGS]"),
+    trigger="[TOOL_CALLS]",
+    signs=("[TOOL_CALLS]", "[ARGS]"),
 )
 DEEPSEEK = ToolFormat(
     name="deepseek",
@@ -67,15 +68,17 @@ DEEPSEEK = ToolFormat(
     call="<｜tool▁call▁begin｜>$name<｜tool▁sep｜>$arguments<｜tool▁call▁end｜>",
     separator="",
     closing="<｜tool▁calls▁end｜>",
-    markers=(
-        "<｜tool▁calls▁begin｜>",
-        "<｜tool▁call▁begin｜>",
-        "<｜tool▁sep｜>",
-        "<｜tool▁call▁end｜>",
-        "<｜tool▁calls▁end｜>",
-    ),
+    markers=tuple(f"<｜tool▁{name}｜>" for name in ("calls▁begin", "call▁begin", "sep", "call▁end", "calls▁end")),
     trigger="<｜tool▁calls▁begin｜>",
+    result="<｜tool▁output▁begin｜>$result<｜tool▁output▁end｜>",
     signs=("<｜tool▁calls▁begin｜>",),
+)
+DEEPSEEK_R1 = replace(
+    DEEPSEEK,
+    name="deepseek-r1",
+    call="<｜tool▁call▁begin｜>function<｜tool▁sep｜>$name\n```json\n$arguments\n```<｜tool▁call▁end｜>",
+    separator="\n",
+    signs=(*DEEPSEEK.signs, "```json"),
 )
 PYTHONIC = ToolFormat(
     name="pythonic",
@@ -83,9 +86,9 @@ PYTHONIC = ToolFormat(
     call="$name($arguments)",
     separator=", ",
     closing="]",
+    notation=PYTHON,
     markers=("<|python_start|>",),
     preamble="<|python_start|>",
-    notation=PYTHON,
     signs=("<|python_start|>",),
 )
 LLAMA3 = ToolFormat(
@@ -98,18 +101,18 @@ LLAMA3 = ToolFormat(
 GLM4 = ToolFormat(
     name="glm4",
     call="$name\n$arguments",
-    before_answer="\n",
+    prompt="glm4_tools",
     # The published templates take tools and calls in fields of their own.
-    own_template=OwnTemplate("glm4_chat", frozenset({"[gMASK]", "<sop>", "<|observation|>"})),
+    own_template=OwnTemplate("glm4_chat", "[gMASK]", frozenset({"[gMASK]", "<sop>", "<|observation|>"})),
     signs=("[gMASK]",),
-    unless=("<arg_key>",),
 )
 REACT = ToolFormat(
     name="react",
     call="Action: $name\nAction Input: $arguments",
     separator="\n",
     trigger="Action:",
-    result="Observation: $result",
+    prompt="react_tools",
+    result="$result",
     signs=("Action Input:",),
 )
 GENERIC = ToolFormat(
@@ -118,21 +121,26 @@ GENERIC = ToolFormat(
     separator="\n",
     markers=_TAGS,
     trigger="<tool_call>",
-    after_results="\n\nUse this to answer me.",
+    after_results=_ASK_AGAIN,
 )
 
 # In the order of detection: where one format's signs include another's, it comes first.
 FORMATS = {
     form.name: form
-    for form in (QWEN3_CODER, HERMES, SMOLLM2, MISTRAL_ARGS, MISTRAL, DEEPSEEK, PYTHONIC, LLAMA3, GLM4, REACT, GENERIC)
-} | {"default": REACT}
-
-
-def detect_format(chat_template: str, control_tokens: Collection[str]) -> ToolFormat:
-    """The template decides before the tokens do, because a fine-tune keeps the tokens of its base model."""
-    for evidence in (chat_template, "\n".join([chat_template, *control_tokens])):
-        for form in FORMATS.values():
-            shown = form.signs and all(sign in evidence for sign in form.signs)
-            if shown and not any(sign in evidence for sign in form.unless):
-                return form
-    return GENERIC
+    for form in (
+        QWEN3_CODER,
+        HERMES,
+        SMOLLM2,
+        MISTRAL_ARGS,
+        MISTRAL,
+        DEEPSEEK_R1,
+        DEEPSEEK,
+        PYTHONIC,
+        LLAMA3,
+        GLM4,
+        REACT,
+        GENERIC,
+    )
+}
+# LLaMA-Factory's name for it.
+ALIASES = {"default": REACT.name}

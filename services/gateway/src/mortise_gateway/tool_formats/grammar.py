@@ -1,70 +1,79 @@
 """The grammar of a reply that may hold calls."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
-from itertools import groupby
 
 from mortise_gateway.request import Tool, Tooling
 from mortise_gateway.tool_formats.format import ToolFormat
 from mortise_grammar.constraint import FreeText, Marker, Node, Regex, Repeat, Text, either, sequence
 
+# Regex engines limit how deep groups may nest, so a trie gets one group for this many characters.
+_STRIDE = 16
+
 
 def reply_grammar(form: ToolFormat, tooling: Tooling, answer: Node | None) -> Node:
     """Calls, or else the answer. Without an `answer`, that is free text."""
-    calls = _calls(form, tooling)
     start = form.opening + form.lead
     if tooling.required:
-        return sequence(*_literal(form, start), calls)
+        return _calls(form, tooling, form.before_calls + start)
 
-    triggered = form.trigger if answer is None else None
-    ways = [sequence(*_literal(form, start.removeprefix(triggered or "")), calls)]
-    if form.decline:
-        ways.append(sequence(*_literal(form, form.decline.removeprefix(triggered or ""))))
-    if triggered:
-        return FreeText(triggered, then=either(*ways))
+    if answer is None and (trigger := form.trigger):
+        declines = [_literal(form, text.removeprefix(trigger)) for text in form.declines if text.startswith(trigger)]
+        return FreeText(trigger, then=either(_calls(form, tooling, start.removeprefix(trigger)), *declines))
+
+    calls = _calls(form, tooling, form.before_calls + start)
     if form.preamble:
-        ways.append(sequence(*_literal(form, form.preamble + start), calls))
-    return either(*ways, answer or Regex(_not_starting_with(form.beginnings(tooling.callable)), "tools"))
+        calls = sequence(either(Marker(form.preamble), Text("")), calls)
+    declines = [_literal(form, form.before_calls + text) for text in form.declines]
+    return either(calls, *declines, answer or Regex(_not_starting_with(form.beginnings(tooling.callable)), "tools"))
 
 
-def _calls(form: ToolFormat, tooling: Tooling) -> Node:
-    """From the first call's name to the end of the reply."""
-    closing = _literal(form, form.closing)
+def _calls(form: ToolFormat, tooling: Tooling, start: str) -> Node:
+    """To the end of the reply. `start` is what comes before the first call's name."""
+    closing = [_literal(form, form.closing)] if form.closing else []
     if form.separator is None or not tooling.parallel:
-        return sequence(_any_call(form, tooling.callable), *closing)
+        return sequence(_any_call(form, tooling.callable, start), *closing)
 
     # Input under a client's grammar has no end that a parser could find, so no call may follow it.
     final = [tool for tool in tooling.callable if tool.input_grammar]
     others = [tool for tool in tooling.callable if not tool.input_grammar]
-    separator = _literal(form, form.separator + form.lead)
-    ways = [_any_call(form, final)] if final else []
+    between = form.separator + form.lead
+    ways = [_any_call(form, final, start)] if final else []
     if others:
-        call = _any_call(form, others)
-        # Each call has one reading, where `Repeat(call, separator), call` would have the matcher follow two.
-        several = sequence(call, Repeat(sequence(*separator, call)))
-        ways.append(sequence(several, either(Text(""), sequence(*separator, *ways))) if final else several)
+        last = [either(_any_call(form, final, between), Text(""))] if final else []
+        ways.append(sequence(_any_call(form, others, start), Repeat(_any_call(form, others, between)), *last))
     return sequence(either(*ways), *closing)
 
 
-def _any_call(form: ToolFormat, tools: Iterable[Tool]) -> Node:
-    return either(*(_call(form, tool) for tool in tools))
+def _any_call(form: ToolFormat, tools: Iterable[Tool], start: str) -> Node:
+    """All before the arguments is one text: in parts, a greedy lexer would lose it to an answer that begins alike."""
+    calls = []
+    for tool in tools:
+        arguments = tool.input_grammar or replace(tool.parameters, notation=form.notation.name)
+        tail = [_literal(form, form.tail(tool))] if form.tail(tool) else []
+        calls.append(sequence(_literal(form, start + form.head(tool)), arguments, *tail))
+    return either(*calls)
 
 
-def _call(form: ToolFormat, tool: Tool) -> Node:
-    arguments = tool.input_grammar or replace(tool.parameters, notation=form.notation.name)
-    after_name = form.head(tool).removeprefix(tool.name)
-    return sequence(Text(tool.name), *_literal(form, after_name), arguments, *_literal(form, form.tail(tool)))
-
-
-def _literal(form: ToolFormat, text: str) -> list[Node]:
+def _literal(form: ToolFormat, text: str) -> Node:
     parts = re.split(f"({'|'.join(map(re.escape, form.markers))})", text) if form.markers else [text]
-    return [Marker(part) if part in form.markers else Text(part) for part in parts if part]
+    return sequence(*(Marker(part) if part in form.markers else Text(part) for part in parts if part))
 
 
 def _not_starting_with(prefixes: Collection[str]) -> str:
     """A pattern that follows the prefixes as a trie, and accepts wherever the text ends early or leaves it."""
-    branches = {first: [text[1:] for text in group] for first, group in groupby(sorted(prefixes), lambda text: text[0])}
-    ways = [rf"[^{''.join(map(re.escape, branches))}][\s\S]*"]
-    ways += [re.escape(first) + _not_starting_with(rests) for first, rests in branches.items() if all(rests)]
-    return f"(?:{'|'.join(ways)})?"
+    following: defaultdict[str, set[str]] = defaultdict(set)
+    rests: defaultdict[str, list[str]] = defaultdict(list)
+    for prefix in prefixes:
+        for length, character in enumerate(prefix[:_STRIDE]):
+            following[prefix[:length]].add(character)
+        if len(prefix) > _STRIDE:
+            rests[prefix[:_STRIDE]].append(prefix[_STRIDE:])
+    ways = [
+        rf"{re.escape(stem)}(?:[^{re.escape(''.join(sorted(characters)))}][\s\S]*)?"
+        for stem, characters in following.items()
+    ]
+    ways += [re.escape(stem) + _not_starting_with(longer) for stem, longer in rests.items()]
+    return f"(?:{'|'.join(ways)})"

@@ -73,6 +73,7 @@ class ReplyParser:
         self._pieces: list[Piece] = []
         self._blank = ""
         self._trimming = expectation.trim_start
+        self._answered = False
         self._cut = False
         self._reader = self._reply()
 
@@ -90,26 +91,39 @@ class ReplyParser:
     def _reply(self) -> Reader[None]:
         cursor, expected = self._cursor, self._expected
         trigger = self._form.trigger if expected.tools and not expected.constrained else None
-        if expected.tools and not trigger:
-            beginnings = self._form.beginnings(expected.tools)
-            if (yield from cursor.look(beginnings)):
-                return (yield from self._calls())
-            if self._cut and any(text.startswith(cursor.pending) for text in beginnings):
-                return None  # this may be the start of a call, which must not show as text
-
+        if expected.tools and not (yield from self._is_answer(triggered=trigger is not None)):
+            return
         if expected.before_answer and (yield from cursor.look([expected.before_answer])):
             cursor.take(len(expected.before_answer))
         if expected.constrained:
             yield from cursor.until((), lambda text: self._pieces.append(TextPiece(text, cursor.position)))
-            return None
-        return (yield from self._free_text(trigger))
+        else:
+            yield from self._free_text(trigger)
+
+    def _is_answer(self, *, triggered: bool) -> Reader[bool]:
+        """Reads the whole of a reply that starts as anything else."""
+        cursor, form = self._cursor, self._form
+        beginnings = [] if triggered else form.beginnings(self._expected.tools)
+        options = [*beginnings, *(form.before_calls + text for text in form.declines)]
+        found = yield from cursor.look(options)
+        if found in beginnings:
+            cursor.take(len(form.preamble if found == form.preamble else form.before_calls))
+            yield from self._calls()
+        elif found:
+            self._pieces.append(Declined())
+        # What may be the start of a call must not show as text.
+        undecided = self._cut and not triggered and any(text.startswith(cursor.pending) for text in options)
+        return not found and not undecided
 
     def _free_text(self, trigger: str | None) -> Reader[None]:
         cursor = self._cursor
         needles = (trigger, *self._expected.stop) if trigger else self._expected.stop
         found = yield from cursor.until(needles, lambda text: self._add_text(text, trigger))
         if found and found == trigger:
-            yield from self._calls()
+            if not (yield from cursor.look(self._form.declines)):
+                yield from self._calls()
+            elif not self._answered:
+                self._pieces.append(Declined())
             return
         if self._blank:
             self._pieces.append(TextPiece(self._blank, cursor.position))
@@ -128,19 +142,12 @@ class ReplyParser:
             visible = text.rstrip()
             text, self._blank = visible, text[len(visible) :]
         if text:
+            self._answered = True
             self._pieces.append(TextPiece(text, self._cursor.position - len(self._blank)))
 
     def _calls(self) -> Reader[None]:
         cursor, form = self._cursor, self._form
-        if form.decline and (yield from cursor.look([form.decline])):
-            self._pieces.append(Declined())
-            return
-        if form.decline and self._cut and form.decline.startswith(cursor.pending):
-            return
-        if form.preamble and (yield from cursor.look([form.preamble])):
-            cursor.take(len(form.preamble))
         yield from cursor.expect(form.opening)
-
         tools = {form.lead + form.head(tool): tool for tool in self._expected.tools}
         while True:
             yield from self._call(tools[(yield from cursor.expect(*tools))])

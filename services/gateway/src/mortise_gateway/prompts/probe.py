@@ -1,0 +1,109 @@
+"""Finds out what a chat template can do by trying it, because templates drop what they do not know without a word."""
+
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from mortise_gateway.prompts.chat_template import ChatTemplate, WireMessage
+from mortise_gateway.prompts.jinja import RenderError
+from mortise_gateway.tool_formats.format import ToolFormat
+
+_TEXT, _NAME, _CALL_ID = "probe_text", "probe_tool", "probe1234"
+_ARGUMENTS = {"probe_key": "probe_value"}
+_PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}, "required": []}
+_TOOL = {"type": "function", "function": {"name": _NAME, "description": "A tool", "parameters": _PARAMETERS}}
+_USER: WireMessage = {"role": "user", "content": "Hello"}
+_ASSISTANT: WireMessage = {"role": "assistant", "content": "Hello"}
+
+
+@dataclass(frozen=True)
+class Abilities:
+    system_role: bool
+    late_system_role: bool
+    repeated_roles: bool
+    # What the template renders in the way of the tool format in use. The gateway writes the rest itself.
+    tools: bool = False
+    calls: bool = False
+    parallel_calls: bool = False
+    results: bool = False
+    # Past arguments are wanted as JSON text rather than as a mapping.
+    textual_arguments: bool = False
+
+
+class Probe:
+    """Raises RenderError for a template that cannot render even one user message."""
+
+    def __init__(self, template: ChatTemplate, source: str) -> None:
+        self.template = template
+        self._source = source
+        self._opening = template.render([_USER])
+        # Some of Mistral's put the id between a call's name and its arguments.
+        self._rounds = {
+            textual: self._try(_tool_round([_NAME], textual=textual)).replace(f"[CALL_ID]{_CALL_ID}", "")
+            for textual in (False, True)
+        }
+
+    def writes_calls_in(self, form: ToolFormat) -> bool:
+        return any(form.is_written_in(text, _NAME, _ARGUMENTS) for text in self._rounds.values())
+
+    def abilities(self, form: ToolFormat) -> Abilities:
+        calls = self.writes_calls_in(form)
+        textual = calls and not form.is_written_in(self._rounds[False], _NAME, _ARGUMENTS)
+        drops_calls = not any("probe_value" in text for text in self._rounds.values())
+        # A template's description of tools must not teach the model another format than the grammar holds it to.
+        tools = (calls or (drops_calls and shows_signs(form, self._source))) and _NAME in self._try([_USER], [_TOOL])
+        return Abilities(
+            system_role=_TEXT in self._try([_says("system"), _USER]),
+            late_system_role=_TEXT in self._try([_USER, _ASSISTANT, _says("system"), _USER]),
+            repeated_roles=_TEXT in self._try([_says("user"), _USER]),
+            tools=tools,
+            calls=calls,
+            parallel_calls=calls and self._shows_each([_NAME, "probe_other"], textual=textual),
+            results=(calls or tools) and _TEXT in self._rounds[textual],
+            textual_arguments=textual,
+        )
+
+    def before_answer(self, as_tokenised: Callable[[str], str]) -> str:
+        """The whitespace between the end of a prompt and a past answer. The model has learnt to write it too."""
+        opening, whole = as_tokenised(self._opening), as_tokenised(self._try([_USER, _says("assistant"), _USER]))
+        gap = whole.removeprefix(opening).partition(_TEXT)[0]
+        return gap if gap.isspace() else ""
+
+    def without_thinking(self) -> str:
+        """A prompt with thinking switched off, if the template has such a switch."""
+        return self._try([_USER], thinking=False)
+
+    def _shows_each(self, names: list[str], *, textual: bool) -> bool:
+        return self._try(_tool_round(names, textual=textual)).count("probe_value") == len(names)
+
+    def _try(self, messages: list[WireMessage], tools: list[Any] | None = None, thinking: bool | None = None) -> str:
+        try:
+            return self.template.render(messages, tools, thinking)
+        except RenderError:
+            return ""
+
+
+def detect_format(
+    formats: Collection[ToolFormat], probe: Probe | None, source: str, control_tokens: Collection[str]
+) -> ToolFormat | None:
+    """By how the template writes a call, or else by its text. Tokens come last: a fine-tune keeps its base model's."""
+    found = [form for form in formats if probe and probe.writes_calls_in(form)]
+    for evidence in (source, "\n".join([source, *control_tokens])):
+        found += [form for form in formats if shows_signs(form, evidence)]
+    return found[0] if found else None
+
+
+def shows_signs(form: ToolFormat, evidence: str) -> bool:
+    return bool(form.signs) and all(sign in evidence for sign in form.signs)
+
+
+def _says(role: str) -> WireMessage:
+    return {"role": role, "content": _TEXT}
+
+
+def _tool_round(names: list[str], *, textual: bool) -> list[WireMessage]:
+    arguments = json.dumps(_ARGUMENTS) if textual else _ARGUMENTS
+    calls = [{"id": _CALL_ID, "type": "function", "function": {"name": name, "arguments": arguments}} for name in names]
+    results = [_says("tool") | {"value": _TEXT, "tool_call_id": _CALL_ID, "name": name} for name in names]
+    return [_USER, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
