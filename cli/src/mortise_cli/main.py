@@ -22,5 +22,6 @@ def main() -> None:
     try:
         mortise(prog_name="mortise")
     except StartupError as error:
-        click.echo(f"mortise: {error}", err=True)
+        if str(error):
+            click.echo(f"mortise: {error}", err=True)
         sys.exit(error.exit_status)

@@ -62,6 +62,16 @@ class UnknownModelError(RequestError):
     code = "model_not_found"
 
 
+class UnknownRouteError(RequestError):
+    status = 404
+    code = "unknown_url"
+
+
+class WrongMethodError(RequestError):
+    status = 405
+    code = "method_not_allowed"
+
+
 class ConstraintUnsatisfiedError(RequestError):
     status = 422
     code = "constraint_unsatisfied"

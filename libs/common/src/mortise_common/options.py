@@ -19,10 +19,12 @@ class Options(BaseModel):
         default=False, description="Allow unlisted keys where a schema lists `properties` and is silent about others."
     )
     whitespace: Whitespace = Field(
-        default="fixed", description="`fixed` writes JSON on one line; `flexible` lets the model choose, within a bound."
+        default="fixed",
+        description="`fixed` writes JSON on one line; `flexible` lets the model choose, within a bound.",
     )
     stream_arguments: bool = Field(
-        default=False, description="Stream a call's arguments as they come, before they are known to be whole and valid."
+        default=False,
+        description="Stream a call's arguments as they come, before they are known to be whole and valid.",
     )
     close_on_budget: bool = Field(
         default=False, description="Steer content to a valid end before `max_tokens`. Never applies to a tool call."

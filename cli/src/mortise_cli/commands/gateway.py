@@ -1,0 +1,115 @@
+"""`mortise gateway`, and the flags that `mortise serve` shares with it."""
+
+from functools import partial
+from typing import TYPE_CHECKING, get_args
+
+import click
+
+from mortise_cli import flags
+from mortise_cli.flags import Command, flag, needs_extra
+from mortise_common.logs import configure_logging
+
+if TYPE_CHECKING:
+    from mortise_gateway.routing.discovery import Discovery
+
+_DEFAULT_NAME = "default"
+
+
+def http_flags(command: Command) -> Command:
+    for option in reversed(
+        [
+            flag("--host", default="127.0.0.1", help="The address to listen on."),
+            flag("--port", type=click.IntRange(0, 65535), default=8000, help="The port to listen on."),
+            flag("--api-key", help="Clients must send this as their key."),
+            flag(
+                "--hold-seconds",
+                type=click.FloatRange(min=0),
+                default=300.0,
+                help="How long a request waits for a model that has no worker.",
+            ),
+            flag(
+                "--hold-requests",
+                type=click.IntRange(min=0),
+                default=1000,
+                help="How many requests may wait for such a model.",
+            ),
+        ]
+    ):
+        command = option(command)
+    return command
+
+
+def _known_format(_context: click.Context, _parameter: click.Parameter, name: str | None) -> str | None:
+    if name is not None:
+        from mortise_common.spec import ToolFormatName  # pydantic would slow every other command's start
+
+        if name not in (names := get_args(ToolFormatName)):
+            raise click.BadParameter(f"{name!r} is not one of {', '.join(names)}.")
+    return name
+
+
+tool_format = flag(
+    "--tool-format", callback=_known_format, help="How the model writes calls. By default it is detected."
+)
+
+
+@click.command()
+@http_flags
+@flag("--admin-port", type=click.IntRange(1, 65535), help="A second port, for the operator. It asks for no key.")
+@flag("--compiler-address", default="127.0.0.1:50052", help="The grammar compiler.")
+@flag("--namespace", help="Serve the ModelDeployments of this Kubernetes namespace.")
+@flag("--worker", "workers", multiple=True, metavar="[NAME=]ADDRESS", help="Or serve this worker. May be repeated.")
+@tool_format
+@flags.drain_seconds
+@flags.log_level
+def gateway(
+    host: str,
+    port: int,
+    api_key: str | None,
+    hold_seconds: float,
+    hold_requests: int,
+    admin_port: int | None,
+    compiler_address: str,
+    namespace: str | None,
+    workers: tuple[str, ...],
+    tool_format: str | None,
+    drain_seconds: float,
+    log_level: str,
+) -> None:
+    """Serve the HTTP API in front of a compiler and workers."""
+    if bool(namespace) == bool(workers):
+        raise click.UsageError("Give either --namespace or --worker.")
+    if namespace and tool_format:
+        raise click.UsageError("With --namespace, the tool format is each ModelDeployment's toolFormat.")
+    configure_logging("gateway", log_level)
+    with needs_extra("gateway"):
+        from mortise_common.lifecycle import run_service
+        from mortise_gateway.routing.kubernetes import KubernetesDiscovery
+        from mortise_gateway.routing.pool import Hold
+        from mortise_gateway.service import serve
+        from mortise_gateway.settings import Settings
+
+    unnamed = bool(workers) and not any("=" in worker for worker in workers)
+    settings = Settings(host, port, compiler_address, Hold(hold_seconds, hold_requests), admin_port, api_key, unnamed)
+    discovery = KubernetesDiscovery(namespace) if namespace else _fixed(workers, tool_format)
+    run_service(partial(serve, settings=settings, discovery=discovery, drain_seconds=drain_seconds))
+
+
+def _fixed(workers: tuple[str, ...], tool_format: str | None) -> "Discovery":
+    from mortise_common.spec import ModelDeploymentSpec
+    from mortise_gateway.routing.discovery import Deployment, FixedDiscovery
+
+    addresses: dict[str, set[str]] = {}
+    for worker in workers:
+        name, _, address = worker.rpartition("=")
+        addresses.setdefault(name or _DEFAULT_NAME, set()).add(address)
+    return FixedDiscovery(
+        [
+            Deployment(
+                name,
+                ModelDeploymentSpec.model_validate({"model": name, "toolFormat": tool_format or "auto"}),
+                frozenset(group),
+            )
+            for name, group in addresses.items()
+        ]
+    )

@@ -1,0 +1,99 @@
+"""Runs the gateway in this process, and a compiler and one worker for each model as its children."""
+
+import asyncio
+import json
+import shlex
+import signal
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import click
+
+from mortise_cli.embedded.child import Child
+from mortise_common.errors import StartupError
+from mortise_common.spec import ModelDeployment, worker_environment
+from mortise_gateway.routing.discovery import Deployment, FixedDiscovery
+from mortise_gateway.routing.pool import Hold
+from mortise_gateway.service import RunningGateway, run_gateway
+from mortise_gateway.settings import Settings
+
+# The path of a Unix socket has about a hundred bytes.
+_LONGEST_FOLDER = 64
+
+
+@dataclass(frozen=True)
+class Embedded:
+    models: Sequence[ModelDeployment]
+    any_name: bool
+    host: str
+    port: int
+    api_key: str | None
+    hold: Hold
+    drain_seconds: float
+    # For every child. They override the manifests.
+    variables: Mapping[str, str]
+
+
+async def supervise(stopping: asyncio.Event, *, embedded: Embedded) -> None:
+    parent = None if len(tempfile.gettempdir()) < _LONGEST_FOLDER else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="mortise-", dir=parent) as sockets:
+        try:
+            await _serve(stopping, embedded, sockets)
+        except* StartupError as failures:
+            first: BaseException = failures
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            raise first from None
+
+
+async def _serve(stopping: asyncio.Event, embedded: Embedded, sockets: str) -> None:
+    compiler = f"unix:{sockets}/compiler"
+    children = [Child("compiler", "compiler", {**embedded.variables, "MORTISE_LISTEN": compiler})]
+    deployments = []
+    for number, model in enumerate(embedded.models):
+        name, spec, address = model.metadata.name, model.spec, f"unix:{sockets}/worker-{number}"
+        deployments.append(Deployment(name, spec, frozenset([address]), int(time.time())))
+        variables = worker_environment(spec) | {each.name: each.value for each in spec.env if each.value is not None}
+        variables |= {**embedded.variables, "MORTISE_LISTEN": address, "MORTISE_COMPILER_ADDRESS": compiler}
+        children.append(Child(f"worker of {name}", "worker", variables))
+
+    # Someone at a terminal wants it to stop now; a service manager wants no request lost.
+    interrupted = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupted.set)
+
+    settings = Settings(
+        embedded.host, embedded.port, compiler, embedded.hold, api_key=embedded.api_key, any_name=embedded.any_name
+    )
+    async with run_gateway(settings, FixedDiscovery(deployments)) as gateway, asyncio.TaskGroup() as tasks:
+        announcing = tasks.create_task(_announce_when_ready(gateway, embedded))
+        running = [announcing, *(tasks.create_task(child.keep_running(announcing.done)) for child in children)]
+        endings: list[asyncio.Task[object]] = [
+            tasks.create_task(_drain_when(stopping, gateway, embedded.drain_seconds)),
+            tasks.create_task(interrupted.wait()),
+        ]
+        await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+        await gateway.drain(0)
+        for task in (*running, *endings):
+            task.cancel()
+
+
+async def _drain_when(stopping: asyncio.Event, gateway: RunningGateway, seconds: float) -> None:
+    await stopping.wait()
+    await gateway.drain(seconds)
+
+
+async def _announce_when_ready(gateway: RunningGateway, embedded: Embedded) -> None:
+    await gateway.catalog.wait_until_ready()
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(embedded.host, embedded.host)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{gateway.port}/v1"
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    body = {
+        "model": embedded.models[0].metadata.name,
+        "messages": [{"role": "user", "content": "What is the capital of France?"}],
+        "response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
+    }
+    key = ' -H "Authorization: Bearer $OPENAI_API_KEY"' if embedded.api_key else ""
+    command = f"curl {url}/chat/completions{key} -d {shlex.quote(json.dumps(body))}"
+    click.echo(f"\nMortise is ready at {url}. Try:\n\n  {command}\n")

@@ -1,0 +1,1 @@
+"""What streams tokens to the gateway."""

@@ -1,0 +1,1 @@
+"""Wire forms. Each dialect decodes into the one `Request`, and encodes the one event stream."""

@@ -1,0 +1,128 @@
+"""OpenAI's Chat Completions: the request."""
+
+from typing import Any
+
+from pydantic import Field
+
+from mortise_gateway import limits
+from mortise_gateway.dialects.chat_reply import ChatCompletion, ChatEncoder
+from mortise_gateway.dialects.constraints import ConstraintFields
+from mortise_gateway.dialects.content import ROLES, Arguments, Parts, WireRole, custom_arguments, text_of
+from mortise_gateway.dialects.dialect import Body, Dialect
+from mortise_gateway.dialects.sampling import (
+    ChoiceCount,
+    Positive,
+    SamplingFields,
+    StreamOptions,
+    TopLogprobs,
+    lowest,
+)
+from mortise_gateway.dialects.tools import LegacyToolFields
+from mortise_gateway.dialects.wire import Wire, refusal
+from mortise_gateway.reply import Reply
+from mortise_gateway.request import Conversation, Effort, Message, PastCall, Request
+
+
+class CalledFunction(Wire):
+    name: str
+    arguments: Arguments = ""
+
+
+class CalledCustomTool(Wire):
+    name: str
+    input: str = ""
+
+
+class PastToolCall(Wire):
+    id: str = ""
+    function: CalledFunction | None = None
+    custom: CalledCustomTool | None = None
+
+    def call(self, origin: str) -> PastCall:
+        if self.function:
+            return PastCall(self.id, self.function.name, self.function.arguments)
+        if self.custom:
+            return PastCall(self.id, self.custom.name, custom_arguments(self.custom.input))
+        raise refusal(f"{origin}.function", "is required")
+
+
+class ChatMessage(Wire):
+    role: WireRole
+    content: Parts | None = None
+    name: str = ""
+    refusal: str = ""
+    tool_calls: list[PastToolCall] = []
+    function_call: CalledFunction | None = None
+    tool_call_id: str = ""
+    reasoning_content: str = ""
+    reasoning: Any = None
+
+    def message(self, origin: str) -> Message:
+        role = ROLES[self.role]
+        if self.content is None and role in ("system", "user"):
+            raise refusal(f"{origin}.content", "is required")
+        content = text_of(self.content or []) or self.refusal
+        if role != "assistant":
+            # A legacy call has no id, so its name links it to its result.
+            return Message(role, content, call_id=self.tool_call_id or self.name)
+        calls = [call.call(f"{origin}.tool_calls[{index}]") for index, call in enumerate(self.tool_calls)]
+        if legacy := self.function_call:
+            calls.append(PastCall(legacy.name, legacy.name, legacy.arguments))
+        reasoning = self.reasoning_content or (self.reasoning if isinstance(self.reasoning, str) else "")
+        return Message(role, content, tuple(calls), reasoning=reasoning)
+
+
+class TemplateSwitches(Wire):
+    enable_thinking: bool | None = None
+
+
+class ChatRequest(Body, ConstraintFields, LegacyToolFields, SamplingFields):
+    messages: list[ChatMessage] = Field(min_length=1, max_length=limits.MESSAGES)
+    max_tokens: Positive | None = None
+    max_completion_tokens: Positive | None = None
+    n: ChoiceCount = 1
+    logprobs: bool = False
+    top_logprobs: TopLogprobs = 0
+    reasoning_effort: Effort | None = None
+    chat_template_kwargs: TemplateSwitches = TemplateSwitches()
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+
+    def request(self) -> Request:
+        messages = tuple(message.message(f"messages[{index}]") for index, message in enumerate(self.messages))
+        return Request(
+            model=self.model,
+            prompts=(Conversation(messages),),
+            tooling=self.tooling(),
+            answer=self.answer(),
+            sampling=self.sampling(),
+            choices_per_prompt=self.n,
+            max_tokens=lowest([self.max_tokens, self.max_completion_tokens]),
+            stop=tuple(self.stop),
+            top_logprobs=self.top_logprobs if self._wants_logprobs else None,
+            effort=self._effort,
+            stream=self.stream,
+            options=self.options(),
+            spacing=self.spacing(),
+        )
+
+    def encoder(self, reply: Reply) -> ChatEncoder:
+        return ChatEncoder(
+            reply,
+            legacy=bool(self.functions),
+            logprobs=self._wants_logprobs,
+            include_usage=self.stream_options.include_usage,
+        )
+
+    @property
+    def _wants_logprobs(self) -> bool:
+        return self.logprobs or self.top_logprobs > 0
+
+    @property
+    def _effort(self) -> Effort | None:
+        if self.reasoning_effort or (switch := self.chat_template_kwargs.enable_thinking) is None:
+            return self.reasoning_effort
+        return "medium" if switch else "none"
+
+
+CHAT = Dialect("/v1/chat/completions", ChatRequest, "Create a chat completion", ChatCompletion)

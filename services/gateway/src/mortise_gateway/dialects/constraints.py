@@ -1,0 +1,162 @@
+"""Every spelling of "the content must be…", from OpenAI, vLLM, SGLang, llama.cpp and TGI, as one `Answer`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic_core import SchemaError, SchemaValidator, core_schema
+
+from mortise_common.options import Options
+from mortise_gateway import limits
+from mortise_gateway.dialects.response_format import Format, WireFormat, any_object, schema_answer
+from mortise_gateway.dialects.wire import Wire, WireSchema, conflict, from_json_string, refusal
+from mortise_gateway.request import Answer
+from mortise_grammar.constraint import Grammar, Json, Regex, Spacing, Text, either
+
+Choices = Annotated[
+    list[Annotated[str, Field(coerce_numbers_to_str=True)]],
+    Field(min_length=1, max_length=limits.CHOICE_OPTIONS),
+    BeforeValidator(from_json_string, json_schema_input_type=list[str] | str),
+]
+WhitespacePattern = Annotated[str, Field(max_length=limits.WHITESPACE_PATTERN_LENGTH)]
+
+
+class RequestOptions(Wire, Options):
+    """Mortise's own options. Those left out have the model's defaults."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class StructuredOutputs(Wire):
+    """vLLM's form."""
+
+    json_: WireSchema = Field(default=None, alias="json")
+    json_object: bool = False
+    regex: str | None = None
+    choice: Choices | None = None
+    grammar: str | None = None
+    structural_tag: Any = None
+    """Refused: use `tools`."""
+    whitespace_pattern: WhitespacePattern | None = None
+
+
+def _grammar_or_format(value: object) -> object:
+    return Format.model_validate(value) if isinstance(value, dict) else value
+
+
+class ConstraintFields(Wire):
+    model: str | None = None
+    """May be left out where there is only one model."""
+    response_format: WireFormat | None = None
+    structured_outputs: StructuredOutputs = StructuredOutputs()
+    guided_json: WireSchema = None
+    guided_regex: str | None = None
+    guided_choice: Choices | None = None
+    guided_grammar: str | None = None
+    """Lark or GBNF."""
+    guided_whitespace_pattern: WhitespacePattern | None = None
+    grammar: Annotated[Any, BeforeValidator(_grammar_or_format, json_schema_input_type=str | Format)] = None
+    """Lark or GBNF, as llama.cpp takes it, or TGI's `{"type": …, "value": …}`."""
+    json_schema: WireSchema = None
+    regex: str | None = None
+    ebnf: str | None = None
+    structural_tag: Any = None
+    """Refused: use `tools`."""
+    mortise: RequestOptions = RequestOptions()
+
+    def answer(self) -> Answer | None:
+        answers = list(self._answers())
+        return reduce(_combine, answers) if answers else None
+
+    def options(self) -> dict[str, object]:
+        return self.mortise.model_dump(exclude_unset=True)
+
+    def spacing(self) -> Spacing | None:
+        """The layout of JSON that every whitespace pattern of the request allows."""
+        patterns = _given(
+            {
+                "guided_whitespace_pattern": self.guided_whitespace_pattern,
+                "structured_outputs.whitespace_pattern": self.structured_outputs.whitespace_pattern,
+            }
+        )
+        if not patterns:
+            return None
+        if self.mortise.whitespace == "flexible":
+            raise conflict("mortise.whitespace", next(iter(patterns)))
+        spaced = [_allows_a_space(pattern, origin) for origin, pattern in patterns.items()]
+        return "fixed" if all(spaced) else "compact"
+
+    def _answers(self) -> Iterator[Answer]:
+        nested = self.structured_outputs
+        tags = {"structural_tag": self.structural_tag, "structured_outputs.structural_tag": nested.structural_tag}
+        for origin in _given(tags):
+            raise refusal(origin, "is not supported: declare the calls in tools, or send a grammar")
+        if self.response_format:
+            yield from self.response_format.answers("response_format")
+        if nested.json_object:
+            yield any_object("structured_outputs.json_object")
+
+        schemas = {
+            "guided_json": self.guided_json,
+            "structured_outputs.json": nested.json_,
+            "json_schema": self.json_schema,
+        }
+        for origin, schema in _given(schemas).items():
+            yield schema_answer(schema, origin)
+        patterns = {"guided_regex": self.guided_regex, "structured_outputs.regex": nested.regex, "regex": self.regex}
+        for origin, pattern in _given(patterns).items():
+            yield Answer(Regex(pattern, origin), origin)
+        choices = {"guided_choice": self.guided_choice, "structured_outputs.choice": nested.choice}
+        for origin, options in _given(choices).items():
+            yield Answer(either(*map(Text, dict.fromkeys(options))), origin)
+        grammars = {
+            "guided_grammar": self.guided_grammar,
+            "structured_outputs.grammar": nested.grammar,
+            "grammar": None if self.grammar == "" else self.grammar,  # how llama.cpp's clients say "none"
+            "ebnf": self.ebnf,
+        }
+        for origin, grammar in _given(grammars).items():
+            yield from grammar_answers(grammar, origin)
+
+
+def grammar_answers(grammar: object, origin: str) -> list[Answer]:
+    if isinstance(grammar, Format):
+        return grammar.answers(origin)
+    if not isinstance(grammar, str):
+        raise refusal(origin, "must be a string in Lark or GBNF")
+    return [Answer(Grammar(grammar, origin), origin)]
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {origin: value for origin, value in fields.items() if value is not None}
+
+
+def _combine(first: Answer, second: Answer) -> Answer:
+    """Clients that target several servers say the same thing twice, or add JSON mode to a schema."""
+    for answer, other in ((first, second), (second, first)):
+        if other == any_object(other.origin) and isinstance(answer.node, Json):
+            return replace(answer, node=replace(answer.node, object_only=True))
+    if _meaning(first) != _meaning(second):
+        raise conflict(first.origin, second.origin)
+    return first
+
+
+def _meaning(answer: Answer) -> str:
+    """Compared as text, because Python holds that `1 == True`."""
+    node = answer.node
+    if isinstance(node, Json):
+        return repr(node.schema)
+    return repr(replace(node, origin="") if isinstance(node, Regex | Grammar) else node)
+
+
+def _allows_a_space(pattern: str, origin: str) -> bool:
+    try:
+        # Rust's engine, whose time is linear whatever the pattern.
+        matcher = SchemaValidator(core_schema.str_schema(pattern=rf"\A(?:{pattern})\z"))
+    except SchemaError:
+        raise refusal(origin, "is not a valid regular expression") from None
+    if not matcher.isinstance_python(""):
+        raise refusal(origin, "must match the empty string: JSON is written with a space after , and : or with none")
+    return matcher.isinstance_python(" ")

@@ -1,0 +1,93 @@
+"""What a dialect is: a body that decodes to a `Request`, and an encoder for the reply to it."""
+
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pydantic_core
+from typing_extensions import TypedDict
+
+from mortise_common.errors import RequestError
+from mortise_gateway.dialects.wire import Wire
+from mortise_gateway.events import Event
+from mortise_gateway.reply import Reply
+from mortise_gateway.request import Request
+
+Chunk = Mapping[str, Any]
+
+_ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "server_error"}
+
+
+class ErrorDetail(TypedDict):
+    message: str
+    type: str
+    param: str | None
+    code: str
+
+
+class ErrorBody(TypedDict):
+    error: ErrorDetail
+
+
+def error_body(error: RequestError) -> ErrorBody:
+    kind = _ERROR_TYPES.get(error.status, "invalid_request_error")
+    return {"error": {"message": str(error), "type": kind, "param": error.param, "code": error.code}}
+
+
+def to_json(value: object) -> bytes:
+    """ASCII, because some clients split a stream at U+2028 and the other line breaks of Unicode."""
+    return pydantic_core.to_json(value, ensure_ascii=True, inf_nan_mode="null")
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)
+
+
+class Encoder(ABC):
+    """Serves one reply. Each event is added to `reply` before `chunks` sees it."""
+
+    # What follows the last chunk of a stream.
+    terminator = b""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+        self.created = int(time.time())
+
+    @abstractmethod
+    def whole(self) -> object:
+        """The body of a buffered reply."""
+
+    @abstractmethod
+    def chunks(self, event: Event) -> Iterable[Chunk]: ...
+
+    def last_chunks(self) -> Iterable[Chunk]:
+        return ()
+
+    def failure(self, error: RequestError) -> Iterable[Chunk]:
+        return [error_body(error)]
+
+    def frame(self, chunk: Chunk) -> bytes:
+        return b"data: " + to_json(chunk) + b"\n\n"
+
+
+class Body(Wire, ABC):
+    @abstractmethod
+    def request(self) -> Request: ...
+
+    @abstractmethod
+    def encoder(self, reply: Reply) -> Encoder: ...
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The last three are for the OpenAPI description."""
+
+    path: str
+    body: type[Body]
+    summary: str
+    # The type of a buffered reply, where there is one.
+    whole: object
+    streams: bool = True

@@ -1,0 +1,155 @@
+"""OpenAI's Responses API: the request. Nothing is stored, so each request brings its whole history."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from mortise_gateway import limits
+from mortise_gateway.dialects.constraints import ConstraintFields
+from mortise_gateway.dialects.content import ROLES, Arguments, Parts, WireRole, custom_arguments, text_of
+from mortise_gateway.dialects.dialect import Body, Dialect
+from mortise_gateway.dialects.response_format import WireFormat
+from mortise_gateway.dialects.responses_reply import Echo, Response, ResponseEncoder
+from mortise_gateway.dialects.sampling import Positive, SamplingFields, TopLogprobs
+from mortise_gateway.dialects.tools import ToolFields
+from mortise_gateway.dialects.wire import Wire, refusal
+from mortise_gateway.reply import Reply
+from mortise_gateway.request import Answer, Conversation, Effort, Message, PastCall, Request
+
+_SEND_HISTORY = "this server stores nothing, so send the earlier input and output items in `input` instead"
+
+
+class InputItem(Wire):
+    type: str = "message"
+    """`message`, `reasoning`, `function_call`, `custom_tool_call`, or either call's `…_output`."""
+    role: WireRole | None = None
+    content: Parts | None = None
+    summary: Parts = []
+    call_id: str = ""
+    name: str | None = None
+    arguments: Arguments = ""
+    input: str = ""
+    output: Parts = []
+
+    def message(self, origin: str) -> Message:
+        match self.type:
+            case "message":
+                if self.role is None or self.content is None:
+                    raise refusal(f"{origin}.{'content' if self.role else 'role'}", "is required")
+                return Message(ROLES[self.role], text_of(self.content))
+            case "reasoning":
+                return Message("assistant", "", reasoning=text_of(self.content or self.summary))
+            case "function_call" | "custom_tool_call":
+                if self.name is None:
+                    raise refusal(f"{origin}.name", "is required")
+                arguments = self.arguments if self.type == "function_call" else custom_arguments(self.input)
+                return Message("assistant", "", (PastCall(self.call_id, self.name, arguments),))
+            case "function_call_output" | "custom_tool_call_output":
+                return Message("tool", text_of(self.output), call_id=self.call_id)
+            case "item_reference":
+                raise refusal(origin, f"refers to a stored item: {_SEND_HISTORY}")
+        raise refusal(f"{origin}.type", f"{self.type[:64]!r} is not supported: send messages, calls and their output")
+
+
+def _as_items(value: object) -> object:
+    return [{"role": "user", "content": value}] if isinstance(value, str) else value
+
+
+Items = Annotated[
+    list[InputItem],
+    Field(min_length=1, max_length=limits.MESSAGES),
+    BeforeValidator(_as_items, json_schema_input_type=str | list[InputItem]),
+]
+
+
+class TextOptions(Wire):
+    format: WireFormat | None = None
+
+
+class ReasoningOptions(Wire):
+    effort: Effort | None = None
+
+
+class ResponseRequest(Body, ConstraintFields, ToolFields, SamplingFields):
+    input: Items | None = None
+    instructions: str | None = None
+    text: TextOptions = TextOptions()
+    reasoning: ReasoningOptions = ReasoningOptions()
+    max_output_tokens: Positive | None = None
+    include: list[str] = []
+    top_logprobs: TopLogprobs = 0
+    metadata: dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]] = {}
+    stream: bool = False
+    previous_response_id: Any = None
+    """Refused, as are `conversation`, `prompt` and `background`: nothing is stored."""
+    conversation: Any = None
+    prompt: Any = None
+    background: bool = False
+
+    def request(self) -> Request:
+        for name in ("previous_response_id", "conversation"):
+            if getattr(self, name):
+                raise refusal(name, f"is not supported: {_SEND_HISTORY}")
+        if self.prompt:
+            raise refusal("prompt", "is not supported: this server stores no prompts, so send `instructions` instead")
+        if self.background:
+            raise refusal("background", "is not supported: this server stores nothing, so set `stream` instead")
+        wants_logprobs = self.top_logprobs > 0 or "message.output_text.logprobs" in self.include
+        return Request(
+            model=self.model,
+            prompts=(Conversation(self._messages(), "input"),),
+            tooling=self.tooling(),
+            answer=self.answer(),
+            sampling=self.sampling(),
+            max_tokens=self.max_output_tokens,
+            stop=tuple(self.stop),
+            top_logprobs=self.top_logprobs if wants_logprobs else None,
+            effort=self.reasoning.effort,
+            stream=self.stream,
+            options=self.options(),
+            spacing=self.spacing(),
+        )
+
+    def encoder(self, reply: Reply) -> ResponseEncoder:
+        text_format = self.text.format.model_dump(by_alias=True, exclude_none=True) if self.text.format else None
+        echo = Echo(
+            instructions=self.instructions,
+            max_output_tokens=self.max_output_tokens,
+            metadata=self.metadata,
+            parallel_tool_calls=self.parallel_tool_calls,
+            reasoning={"effort": self.reasoning.effort, "summary": None},
+            temperature=self.temperature,
+            text={"format": text_format or {"type": "text"}},
+            tool_choice=self.tool_choice.flat() if self.tool_choice else "auto",
+            tools=[tool.flat() for tool in self.tools],
+            top_p=self.top_p,
+        )
+        return ResponseEncoder(reply, echo)
+
+    def _answers(self) -> Iterator[Answer]:
+        if self.text.format:
+            yield from self.text.format.answers("text.format")
+        yield from super()._answers()
+
+    def _messages(self) -> tuple[Message, ...]:
+        """The items of one turn of the assistant's become one message."""
+        messages = [Message("system", self.instructions)] if self.instructions else []
+        for index, item in enumerate(self.input or ()):
+            message = item.message(f"input[{index}]")
+            if messages and (last := messages[-1]).role == message.role == "assistant":
+                messages[-1] = replace(
+                    last,
+                    content="\n".join(filter(None, [last.content, message.content])),
+                    calls=last.calls + message.calls,
+                    reasoning="\n".join(filter(None, [last.reasoning, message.reasoning])),
+                )
+            else:
+                messages.append(message)
+        if not messages:
+            raise refusal("input", "is required")
+        return tuple(messages)
+
+
+RESPONSES = Dialect("/v1/responses", ResponseRequest, "Create a response", Response)

@@ -1,0 +1,199 @@
+"""Tools and the choice among them. Chat Completions nests their fields and Responses does not; both forms are read."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, BeforeValidator, Field
+
+from mortise_gateway import limits
+from mortise_gateway.dialects.wire import Wire, WireSchema, conflict, refusal
+from mortise_gateway.request import CUSTOM_INPUT, Tool, Tooling
+from mortise_grammar.constraint import Grammar, Json, Regex
+
+# Wider than OpenAI's rule, for MCP's names, but with nothing that a tool format uses as punctuation.
+_NAME = re.compile(r"[\w.:/@-]+(?: [\w.:/@-]+)*")
+_NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+class InputGrammar(Wire):
+    syntax: Literal["lark", "regex"] | None = None
+    definition: str | None = None
+
+
+class InputFormat(InputGrammar):
+    type: Literal["text", "grammar"] = "grammar"
+    grammar: InputGrammar | None = None
+
+    def node(self, origin: str) -> Regex | Grammar | None:
+        grammar, origin = (self.grammar, f"{origin}.grammar") if self.grammar else (self, origin)
+        if self.type == "text" and grammar.definition is None:
+            return None
+        if grammar.syntax is None or grammar.definition is None:
+            raise refusal(origin, "needs a syntax and a definition")
+        return (Regex if grammar.syntax == "regex" else Grammar)(grammar.definition, f"{origin}.definition")
+
+
+class Definition(Wire):
+    name: str | None = None
+    description: str = ""
+    parameters: WireSchema = Field(default=None, validation_alias=AliasChoices("parameters", "input_schema"))
+    """Always enforced, whatever `strict` says."""
+    strict: bool | None = None
+    format: InputFormat | None = None
+    """For a custom tool."""
+
+    def as_function(self, origin: str) -> Tool:
+        schema = _NO_PARAMETERS if self.parameters in (None, {}) else self.parameters
+        parameters = Json(schema, f"{origin}.parameters", object_only=True)
+        return Tool(self._checked_name(origin), self.description, parameters)
+
+    def as_custom(self, origin: str) -> Tool:
+        grammar = self.format.node(f"{origin}.format") if self.format else None
+        text = {"type": "string"}
+        if isinstance(grammar, Regex):
+            text["pattern"] = grammar.pattern
+        elif grammar:
+            text["description"] = f"Text in this grammar:\n{grammar.definition}"
+        schema = _NO_PARAMETERS | {"properties": {CUSTOM_INPUT: text}, "required": [CUSTOM_INPUT]}
+        parameters = Json(schema, origin, object_only=True)
+        return Tool(self._checked_name(origin), self.description, parameters, custom=True, input_grammar=grammar)
+
+    def _checked_name(self, origin: str) -> str:
+        if self.name is None:
+            raise refusal(f"{origin}.name", "is required")
+        if len(self.name) > limits.TOOL_NAME_LENGTH or not _NAME.fullmatch(self.name):
+            cause = f"must be 1 to {limits.TOOL_NAME_LENGTH} letters, digits, single spaces or any of _ - . : / @"
+            raise refusal(f"{origin}.name", cause)
+        return self.name
+
+
+class WireTool(Definition):
+    type: str = "function"
+    """`function` or `custom`."""
+    function: Definition | None = None
+    custom: Definition | None = None
+
+    @property
+    def definition(self) -> Definition:
+        return self.function or self.custom or self
+
+    def tool(self, origin: str) -> Tool:
+        if self.type not in ("function", "custom"):
+            cause = f"{self.type[:64]!r} is not supported, as the server runs no tools: declare a function and run it"
+            raise refusal(f"{origin}.type", f"{cause} yourself")
+        if self.definition is not self and (self.parameters is not None or self.format):
+            place = "function" if self.function else "custom"
+            raise refusal(origin, f"has its parameters or format beside `{place}`: move them inside it")
+        if self.function:
+            return self.function.as_function(f"{origin}.function")
+        if self.custom:
+            return self.custom.as_custom(f"{origin}.custom")
+        return self.as_custom(origin) if self.type == "custom" else self.as_function(origin)
+
+    def flat(self) -> Any:
+        """As a Response repeats it."""
+        return {
+            "type": self.type,
+            **self.definition.model_dump(include=set(Definition.model_fields), exclude_unset=True),
+        }
+
+
+class Subset(Wire):
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[WireTool] | None = None
+
+
+class ToolChoice(WireTool, Subset):
+    type: str = "function"
+    """`none`, `auto`, `required`, `function`, `custom` or `allowed_tools`."""
+    allowed_tools: Subset | None = None
+
+    def narrow(self, tools: Mapping[str, Tool], origin: str) -> Tooling:
+        everything = tuple(tools.values())
+        match self.type:
+            case "none":
+                return Tooling()
+            case "auto":
+                return Tooling(everything, everything)
+            case "required" if not tools:
+                raise refusal(origin, "is 'required', and the request has no tools")
+            case "required":
+                return Tooling(everything, everything, required=True)
+            case "function" | "custom":
+                return Tooling(everything, (_named(self, tools, origin),), required=True, parallel=False)
+            case "allowed_tools":
+                subset = self.allowed_tools or self
+                names = {_named(tool, tools, origin).name for tool in subset.tools or ()}
+                if subset.mode == "required" and not names:
+                    raise refusal(origin, "requires a call, and allows no tool")
+                allowed = tuple(tool for tool in everything if tool.name in names)
+                return Tooling(everything, allowed, required=subset.mode == "required") if allowed else Tooling()
+        raise refusal(f"{origin}.type", f"{self.type[:64]!r} is not supported: name a function or a custom tool")
+
+    def flat(self) -> Any:
+        if self.type == "allowed_tools":
+            subset = self.allowed_tools or self
+            return {"type": self.type, "mode": subset.mode, "tools": [tool.flat() for tool in subset.tools or ()]}
+        return super().flat() if self.type in ("function", "custom") else self.type
+
+
+def _from_word(value: object) -> object:
+    """Mistral says `any` for `required`, and TGI takes a tool's bare name."""
+    if not isinstance(value, str):
+        return value
+    word = "required" if value == "any" else value
+    return {"type": word} if word in ("none", "auto", "required") else {"name": word}
+
+
+WireChoice = Annotated[ToolChoice, BeforeValidator(_from_word, json_schema_input_type=str | ToolChoice)]
+_AUTO = ToolChoice(type="auto")
+
+
+class ToolFields(Wire):
+    tools: list[WireTool] = Field(default=[], max_length=limits.TOOLS)
+    tool_choice: WireChoice | None = None
+    parallel_tool_calls: bool = True
+
+    def tooling(self) -> Tooling:
+        tools = _by_name((tool.tool(f"tools[{index}]") for index, tool in enumerate(self.tools)), "tools")
+        tooling = (self.tool_choice or _AUTO).narrow(tools, "tool_choice")
+        return tooling if self.parallel_tool_calls else replace(tooling, parallel=False)
+
+
+class LegacyToolFields(ToolFields):
+    functions: list[Definition] = Field(default=[], max_length=limits.TOOLS)
+    function_call: WireChoice | None = None
+
+    def tooling(self) -> Tooling:
+        if self.functions and self.tools:
+            raise conflict("tools", "functions")
+        if self.function_call and self.tool_choice:
+            raise conflict("tool_choice", "function_call")
+        if self.function_call and self.tools:
+            raise conflict("tools", "function_call")
+        if not self.functions and not self.function_call:
+            return super().tooling()
+        functions = (each.as_function(f"functions[{index}]") for index, each in enumerate(self.functions))
+        choice, origin = (
+            (self.tool_choice, "tool_choice") if self.tool_choice else (self.function_call, "function_call")
+        )
+        return replace((choice or _AUTO).narrow(_by_name(functions, "functions"), origin), parallel=False)
+
+
+def _by_name(tools: Iterable[Tool], origin: str) -> dict[str, Tool]:
+    by_name: dict[str, Tool] = {}
+    for index, tool in enumerate(tools):
+        if by_name.setdefault(tool.name, tool) is not tool:
+            raise refusal(f"{origin}[{index}]", f"repeats the name {tool.name!r}")
+    return by_name
+
+
+def _named(reference: WireTool, tools: Mapping[str, Tool], origin: str) -> Tool:
+    if (name := reference.definition.name) is None:
+        raise refusal(origin, "names no tool")
+    if name not in tools:
+        known = f"the tools are {', '.join(list(tools)[:32])}" if tools else "the request has no tools"
+        raise refusal(origin, f"there is no tool {name[: limits.TOOL_NAME_LENGTH]!r}; {known}")
+    return tools[name]

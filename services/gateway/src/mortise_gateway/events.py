@@ -1,0 +1,87 @@
+"""The one event stream. Every dialect encodes it; a buffered reply is the same events, collected."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+FinishReason = Literal["stop", "length", "tool_calls"]
+Tier = Literal["cfg", "fsm"]
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    data: bytes
+    logprob: float
+    alternatives: tuple["Token", ...] = ()
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """A worker has taken the choice. Until the first of these, a failure can still be an HTTP status."""
+
+    choice: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    choice: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    choice: int
+    text: str
+    tokens: tuple[Token, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A whole, valid call. Only under `stream_arguments` is one not `whole`, with `MoreArguments` to follow."""
+
+    choice: int
+    id: str
+    name: str
+    custom: bool
+    arguments: str
+    whole: bool = True
+    tokens: tuple[Token, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class MoreArguments:
+    choice: int
+    text: str
+    whole: bool
+    tokens: tuple[Token, ...] = ()
+
+
+@dataclass(slots=True)
+class Tally:
+    """What one choice cost, and how its constraint was held."""
+
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    reasoning_tokens: int = 0
+    forced_tokens: int = 0
+    tier: Tier | None = None
+    cache_hit: bool | None = None
+    closed_early: bool = False
+    regenerations: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    choice: int
+    reason: FinishReason
+    tally: Tally
+    # The stop string that ended the text, if one did.
+    stop: str | None = None
+
+
+Event: TypeAlias = Started | Reasoning | Content | Call | MoreArguments | Finished

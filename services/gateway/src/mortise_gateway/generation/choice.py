@@ -1,0 +1,177 @@
+"""Generates one choice: the thinking, then drafts until one is valid."""
+
+import secrets
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import asdict
+
+from mortise_common.errors import ConstraintUnsatisfiedError
+from mortise_gateway import limits
+from mortise_gateway.events import Event, Finished, FinishReason, Reasoning, Started, Tally
+from mortise_gateway.generation.draft import Draft, RedoableError
+from mortise_gateway.generation.plan import Plan, Planner
+from mortise_gateway.generation.reasoning import Thinking, ThoughtParser, thinking_budget
+from mortise_gateway.generation.transcript import Step, Transcript, steps_of
+from mortise_gateway.model import THINK_CLOSE
+from mortise_gateway.routing.pool import Pool
+from mortise_proto.v1 import worker_pb2 as wire
+
+# A greedy model would only write the same invalid value again.
+_REGENERATION_TEMPERATURE = 0.7
+
+Batch = list[Event]
+
+
+class ChoiceRun:
+    """Yields the events of each worker message together, so that they can be sent together."""
+
+    def __init__(self, plan: Plan, planner: Planner, pool: Pool, index: int, request_id: str) -> None:
+        self._plan = plan
+        self._planner = planner
+        self._model = planner.model
+        self._pool = pool
+        self._index = index
+        self._request_id = request_id
+        self._tally = Tally(prompt_tokens=len(plan.prompt_tokens), cache_hit=plan.cache_hit)
+        self._started = False
+        self._thought: list[int] = []
+        self._reason: FinishReason | None = None
+        seed = plan.request.sampling.seed
+        self._seed = secrets.randbits(64) if seed is None else seed
+
+    async def batches(self) -> AsyncGenerator[Batch]:
+        if self._plan.thinking is not Thinking.NEVER:
+            async with aclosing(self._think()) as batches:
+                async for batch in batches:
+                    yield batch
+
+        kept: Sequence[Step] = ()
+        while True:
+            draft = await self._draft_from(kept)
+            try:
+                async with aclosing(self._write(draft)) as batches:
+                    async for batch in batches:
+                        yield batch
+            except RedoableError as error:
+                yield draft.take_events()  # the calls before the invalid one
+                if self._tally.regenerations == limits.REGENERATIONS:
+                    message = f"{error} (in each of {limits.REGENERATIONS + 1} attempts)"
+                    raise ConstraintUnsatisfiedError(message, error.param) from error
+                self._tally.regenerations += 1
+                kept = error.kept
+                continue
+            if self._reason:
+                break
+            kept, self._plan = (), await self._planner.plan_answer(self._plan)
+
+        self._tally.completion_tokens += len(draft.transcript.steps)
+        self._tally.forced_tokens = sum(step.forced for step in draft.transcript.steps)
+        yield [*draft.take_events(), Finished(self._index, self._reason, self._tally, draft.stop)]
+
+    @property
+    def _budget(self) -> int:
+        return self._plan.max_tokens - len(self._thought)
+
+    async def _think(self) -> AsyncGenerator[Batch]:
+        parser, transcript = ThoughtParser(self._plan.thinking), Transcript(self._model)
+        closing = self._model.encoder.encode(f"\n{THINK_CLOSE}\n\n")
+        shortest_answer = self._plan.artifact.compiled.shortest_reply_tokens if self._plan.artifact else 0
+        allowed = min(thinking_budget(self._plan.request.effort, self._budget), self._budget - shortest_answer)
+        if (budget := allowed - len(closing)) > 0:
+            async with aclosing(self._pool.generate(self._request(budget), self._plan.prefix_key)) as responses:
+                async for response in responses:
+                    text = "".join(parser.feed(transcript.add(step)) for step in steps_of(response) if not parser.done)
+                    yield [*self._on_start(response), *([Reasoning(self._index, text)] if text else [])]
+                    if parser.done:
+                        break
+        if parser.opened:
+            ends = self._model.vocabulary.end_tokens
+            self._thought = [step.token for step in transcript.steps if step.token not in ends]
+            self._thought += closing[self._after_tag(closing) :] if parser.closed else closing
+            self._tally.completion_tokens = self._tally.reasoning_tokens = min(
+                len(self._thought), self._plan.max_tokens
+            )
+
+    def _after_tag(self, tokens: Sequence[int]) -> int:
+        """How many of the tokens there are before the whitespace that they end with."""
+        spelled = self._model.vocabulary.token_bytes
+        return max(place for place, token in enumerate(tokens, 1) if spelled[token].strip())
+
+    async def _draft_from(self, kept: Sequence[Step]) -> Draft:
+        draft = Draft(self._plan, self._model, self._index, stream_arguments=self._planner.options.stream_arguments)
+        for step in kept:
+            await draft.add(step)
+        draft.take_events()  # the client has had these
+        return draft
+
+    async def _write(self, draft: Draft) -> AsyncGenerator[Batch]:
+        """Sets the finish reason, unless the model declines the tools."""
+        cut = True
+        if len(draft.transcript.steps) < self._budget:
+            request = self._draft_request(draft)
+            async with aclosing(self._pool.generate(request, self._plan.prefix_key)) as responses:
+                async for response in responses:
+                    if started := self._on_start(response):
+                        yield started
+                    for step in steps_of(response):
+                        await draft.add(step)
+                        if draft.stop or draft.declined:
+                            break
+                    if draft.stop:
+                        self._reason = "stop"
+                        return
+                    if draft.declined:
+                        yield draft.take_events()
+                        return
+                    if response.HasField("finish"):
+                        cut = response.finish.reason == wire.FINISH_REASON_LENGTH
+                        self._tally.closed_early = response.finish.closed_early
+                    else:
+                        yield draft.take_events()
+        await draft.end(cut=cut)
+        self._reason = "length" if cut and not draft.stop else "tool_calls" if draft.calls else "stop"
+
+    def _draft_request(self, draft: Draft) -> wire.GenerateRequest:
+        request = self._request(self._budget)
+        request.prompt_tokens.extend(self._thought)
+        request.generated_tokens.extend(step.token for step in draft.transcript.steps)
+        if (top_logprobs := self._plan.request.top_logprobs) is not None:
+            request.top_logprobs = top_logprobs
+        if artifact := self._plan.artifact:
+            compiled = artifact.compiled
+            request.grammar.CopyFrom(
+                wire.Grammar(
+                    key=compiled.key,
+                    text=compiled.grammar_text,
+                    indexed=compiled.indexed,
+                    close_on_budget=self._plan.closes,
+                )
+            )
+        return request
+
+    def _request(self, max_tokens: int) -> wire.GenerateRequest:
+        request = self._plan.request
+        sampling = asdict(request.sampling)
+        sampling["seed"] = (self._seed + self._tally.regenerations) % 2**64
+        if self._tally.regenerations:
+            sampling["temperature"] = max(request.sampling.temperature, _REGENERATION_TEMPERATURE)
+        return wire.GenerateRequest(
+            request_id=f"{self._request_id}/{self._index}",
+            model_digest=self._model.digest,
+            prompt_tokens=self._plan.prompt_tokens,
+            max_tokens=max_tokens,
+            sampling=wire.Sampling(**sampling, choice=self._index % request.choices_per_prompt),
+        )
+
+    def _on_start(self, response: wire.GenerateResponse) -> Batch:
+        if not response.HasField("start"):
+            return []
+        if response.start.tier != wire.TIER_UNSPECIFIED and (artifact := self._plan.artifact):
+            self._tally.tier = "fsm" if response.start.tier == wire.TIER_FSM else "cfg"
+            if self._tally.tier == "cfg" and artifact.compiled.indexed:
+                self._planner.grammars.ask_for_index(artifact, self._model)
+        if self._started:
+            return []
+        self._started = True
+        self._tally.cached_tokens = min(response.start.cached_tokens, self._tally.prompt_tokens)
+        return [Started(self._index)]

@@ -1,0 +1,140 @@
+"""Decides, before anything is generated, what the model is shown and what it may write."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from mortise_common.errors import ContextLengthError, InvalidRequestError
+from mortise_common.options import Options
+from mortise_gateway.generation.reasoning import Thinking, thinking_after
+from mortise_gateway.grammars import Artifact, Grammars
+from mortise_gateway.model import Model
+from mortise_gateway.prompts.prompter import Additions
+from mortise_gateway.request import Conversation, RawPrompt, Request, Tooling
+from mortise_gateway.routing.affinity import prefix_key
+from mortise_gateway.tool_formats.grammar import reply_grammar
+from mortise_gateway.tool_formats.parser import Expectation
+from mortise_grammar.constraint import Constraint, FreeText, Json, Node, Text, sequence
+
+# Tokenising this much takes about as long as a hand-over to a thread is worth.
+_INLINE_CHARACTERS = 8192
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    prompt: Conversation | RawPrompt
+    prompt_tokens: list[int]
+    prefix_key: bytes
+    max_tokens: int
+    thinking: Thinking
+    expectation: Expectation
+    artifact: Artifact | None
+    cache_hit: bool | None
+    # The answer is steered to a valid end within the budget. A call never is.
+    closes: bool
+
+
+class Planner:
+    def __init__(self, model: Model, defaults: Options, grammars: Grammars, request: Request) -> None:
+        self.model = model
+        self.grammars = grammars
+        self.options = defaults.model_copy(update=request.options)
+
+    async def plan(self, request: Request, prompt: Conversation | RawPrompt) -> Plan:
+        self._check_tokens(list(request.sampling.logit_bias), "logit_bias")
+        artifact, cache_hit = None, None
+        closes = self.options.close_on_budget and request.answer is not None and not request.tooling.required
+        if constraint := self.constraint(request, prompt):
+            artifact, cache_hit = await self.grammars.get(constraint, self.model, measure_shortest=closes)
+
+        tokens, thinking = await self._tokenise(request, prompt)
+        room = self.model.context_length - len(tokens)
+        if room < 1:
+            raise self._too_long(prompt, str(len(tokens)))
+        max_tokens = min(request.max_tokens or room, room)
+        if artifact and max_tokens < (shortest := artifact.compiled.shortest_reply_tokens):
+            cause = f"the shortest valid reply needs {shortest} tokens, and there is room for {max_tokens}"
+            raise InvalidRequestError(f"max_tokens: {cause}", "max_tokens")
+
+        expectation = self.expectation(request, prompt, thinking)
+        key = prefix_key(prompt, request.tooling.shown)
+        return Plan(request, prompt, tokens, key, max_tokens, thinking, expectation, artifact, cache_hit, closes)
+
+    async def plan_answer(self, declined: Plan) -> Plan:
+        """For a model that has said that none of the tools fits."""
+        return await self.plan(replace(declined.request, tooling=Tooling()), declined.prompt)
+
+    def constraint(self, request: Request, prompt: Conversation | RawPrompt) -> Constraint | None:
+        form = self.model.tool_format
+        root: Node | None = request.answer.node if request.answer else None
+        if root and (before := self.before_answer(prompt)):
+            root = sequence(Text(before), root)
+        if request.tooling.callable:
+            root = reply_grammar(form, request.tooling, root)
+        elif root is None and form.trigger in self.model.vocabulary.control_tokens and _has_calls(prompt):
+            root = FreeText(form.trigger)  # or the model would follow the history's example
+        return Constraint(root, request.spacing or self.options.whitespace, self.options.extra_keys) if root else None
+
+    def expectation(self, request: Request, prompt: Conversation | RawPrompt, thinking: Thinking) -> Expectation:
+        return Expectation(
+            self.model.tool_format,
+            request.tooling.callable,
+            constrained=request.answer is not None,
+            stop=request.stop,
+            before_answer=self.before_answer(prompt),
+            trim_start=thinking is not Thinking.NEVER,
+        )
+
+    def before_answer(self, prompt: Conversation | RawPrompt) -> str:
+        return self.model.tool_format.before_answer if isinstance(prompt, Conversation) else ""
+
+    async def _tokenise(self, request: Request, prompt: Conversation | RawPrompt) -> tuple[list[int], Thinking]:
+        encoder = self.model.encoder
+        encode: Callable[[str], list[int]]
+        if isinstance(prompt, Conversation):
+            text, encode = self.model.prompter.write(prompt, self._additions(request)), encoder.encode
+            thinking = thinking_after(text, request.effort) if self.model.thinks else Thinking.NEVER
+            characters = sum(len(message.content) for message in prompt.messages)
+        elif isinstance(prompt.content, str):
+            text, encode = prompt.content, encoder.encode_document
+            thinking, characters = Thinking.NEVER, len(text)
+        else:
+            self._check_tokens(list(prompt.content), prompt.origin)
+            return list(prompt.content), Thinking.NEVER
+
+        # Tokenising megabytes takes seconds and a hundred times the memory, only to say the same.
+        if (fewest := characters // self.model.longest_token) > self.model.context_length:
+            raise self._too_long(prompt, f"at least {fewest}")
+        tokens = encode(text) if len(text) < _INLINE_CHARACTERS else await asyncio.to_thread(encode, text)
+        if not tokens:
+            raise InvalidRequestError(f"{prompt.origin}: is empty", prompt.origin)
+        return tokens, thinking
+
+    def _additions(self, request: Request) -> Additions:
+        node = request.answer.node if request.answer else None
+        shows_schema = self.options.schema_in_prompt and not request.tooling.required
+        return Additions(
+            tools=request.tooling.shown,
+            schema=node.schema if isinstance(node, Json) and shows_schema else None,
+            thinking=None if request.effort is None else request.effort != "none",
+        )
+
+    def _check_tokens(self, tokens: list[int], origin: str) -> None:
+        size = self.model.vocabulary.size
+        for token in tokens:
+            if not 0 <= token < size:
+                raise InvalidRequestError(
+                    f"{origin}: {token} is not a token id; this model has 0 to {size - 1}", origin
+                )
+
+    def _too_long(self, prompt: Conversation | RawPrompt, tokens: str) -> ContextLengthError:
+        return ContextLengthError(
+            f"{prompt.origin}: this model's maximum context length is {self.model.context_length} tokens, "
+            f"and the prompt has {tokens} tokens, which leaves none for a reply",
+            prompt.origin,
+        )
+
+
+def _has_calls(prompt: Conversation | RawPrompt) -> bool:
+    return isinstance(prompt, Conversation) and any(message.calls for message in prompt.messages)

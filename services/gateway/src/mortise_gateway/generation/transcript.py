@@ -1,0 +1,54 @@
+"""The tokens of a reply, and where each stands in its text."""
+
+import codecs
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mortise_gateway.events import Token
+from mortise_gateway.model import Model
+from mortise_proto.v1.worker_pb2 import GenerateResponse, TokenLogprobs
+
+
+class Step(NamedTuple):
+    token: int
+    forced: bool
+    logprobs: TokenLogprobs | None
+
+
+def steps_of(response: GenerateResponse) -> Iterator[Step]:
+    logprobs = response.logprobs or [None] * len(response.tokens)
+    return map(Step, response.tokens, response.forced, logprobs)
+
+
+class Transcript:
+    def __init__(self, model: Model) -> None:
+        self.steps: list[Step] = []
+        self._bytes = model.vocabulary.token_bytes
+        self._silent = model.silent_tokens
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._ends = [0]
+        self._claimed = 0
+
+    def add(self, step: Step) -> str:
+        """The text that the token completes: a character may span several."""
+        text = "" if step.token in self._silent else self._decoder.decode(self._bytes[step.token])
+        self.steps.append(step)
+        self._ends.append(self._ends[-1] + len(text))
+        return text
+
+    def before(self, offset: int) -> list[Step]:
+        """The tokens that lie wholly before this place in the text."""
+        return self.steps[: bisect_right(self._ends, offset) - 1]
+
+    def claim(self, start: int, end: int) -> tuple[Token, ...]:
+        """The logprobs of the tokens in this span of the text. One that straddles two spans goes with the first."""
+        tokens = []
+        while self._claimed < len(self.steps) and (token_start := self._ends[self._claimed]) < end:
+            token, _, logprobs = self.steps[self._claimed]
+            self._claimed += 1
+            if logprobs and token not in self._silent and (token_start >= start or self._ends[self._claimed] > start):
+                top = zip(logprobs.top_tokens, logprobs.top_logprobs, strict=True)
+                alternatives = tuple(Token(other, self._bytes[other], logprob) for other, logprob in top)
+                tokens.append(Token(token, self._bytes[token], logprobs.logprob, alternatives))
+        return tuple(tokens)

@@ -1,0 +1,126 @@
+"""Gets constraints compiled, and remembers the result, so that a warm request does not touch the compiler."""
+
+import asyncio
+import hashlib
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import grpc
+from cachetools import LRUCache
+
+from mortise_common.errors import InvalidConstraintError, RequestError, UnavailableError
+from mortise_common.rpc import open_channel
+from mortise_gateway.background import Background
+from mortise_gateway.model import Model
+from mortise_gateway.validators import Validators
+from mortise_grammar.constraint import Constraint
+from mortise_proto.v1.compiler_pb2 import Compiled, CompileRequest
+from mortise_proto.v1.compiler_pb2_grpc import CompilerStub
+
+log = logging.getLogger(__name__)
+
+_CACHE_BYTES = 32 * 2**20
+_ENTRY_OVERHEAD_BYTES = 8 * 2**10
+_COMPILE_SECONDS = 120
+_CONNECT_SECONDS = 10
+_REINDEX_SECONDS = 30
+
+
+@dataclass
+class Artifact:
+    compiled: Compiled
+    validators: Validators
+    request: CompileRequest
+    index_asked_at: float | None = field(default=None, init=False)
+
+    @property
+    def size(self) -> int:
+        """A rough guess: validators take about ten times their schema's text."""
+        return _ENTRY_OVERHEAD_BYTES + self.compiled.ByteSize() + 10 * len(self.request.constraint)
+
+
+class Grammars:
+    def __init__(self, compiler_address: str, background: Background) -> None:
+        self._channel = open_channel(compiler_address)
+        self._stub = CompilerStub(self._channel)
+        self._background = background
+        self._artifacts: LRUCache[bytes, Artifact] = LRUCache(_CACHE_BYTES, getsizeof=lambda entry: entry.size)
+
+    async def get(self, constraint: Constraint, model: Model, *, measure_shortest: bool) -> tuple[Artifact, bool]:
+        """The artifact, and whether any cache had it."""
+        request = _request(constraint, model, measure_shortest=measure_shortest)
+        if artifact := self._artifacts.get(_key(request)):
+            hit = True
+        else:
+            artifact = self._remember(constraint, request, await self._compile(request, model))
+            hit = artifact.compiled.cache_hit
+        # Most constraints that come once never come again, and an index costs far more than the grammar text.
+        if hit and not artifact.compiled.indexed:
+            self.ask_for_index(artifact, model)
+        return artifact, hit
+
+    async def preflight(self, constraint: Constraint, model: Model, samples: Sequence[str]) -> Artifact:
+        """Always asks the compiler, and waits for the index."""
+        request = _request(constraint, model)
+        full = CompileRequest(build_index=True, samples=samples)
+        full.MergeFrom(request)
+        return self._remember(constraint, request, await self._compile(full, model))
+
+    def ask_for_index(self, artifact: Artifact, model: Model) -> None:
+        """Also for when a worker could not pull an index that should be there: the cache may have lost it."""
+        now, asked = time.monotonic(), artifact.index_asked_at
+        if artifact.compiled.regular and (asked is None or now - asked > _REINDEX_SECONDS):
+            artifact.index_asked_at = now
+            self._background.start(self._build_index(artifact, model))
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def _build_index(self, artifact: Artifact, model: Model) -> None:
+        request = CompileRequest(build_index=True)
+        request.MergeFrom(artifact.request)
+        try:
+            compiled = await self._compile(request, model)
+        except RequestError as error:
+            log.warning("no index for %s: %s", artifact.compiled.key, error)
+        else:
+            artifact.compiled.indexed, artifact.compiled.regular = compiled.indexed, compiled.regular
+
+    def _remember(self, constraint: Constraint, request: CompileRequest, compiled: Compiled) -> Artifact:
+        artifact = Artifact(compiled, Validators(constraint), request)
+        if artifact.size <= _CACHE_BYTES:
+            self._artifacts[_key(request)] = artifact
+        return artifact
+
+    async def _compile(self, request: CompileRequest, model: Model) -> Compiled:
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await self._channel.channel_ready()
+            try:
+                response = await self._stub.Compile(request, timeout=_COMPILE_SECONDS)
+            except grpc.aio.AioRpcError as error:
+                # The second try may reach another compiler, so it brings the tokenizer in either case.
+                if error.code() not in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNAVAILABLE):
+                    raise
+                introduced = CompileRequest(tokenizer=model.description.tokenizer)
+                introduced.MergeFrom(request)
+                response = await self._stub.Compile(introduced, timeout=_COMPILE_SECONDS)
+        except TimeoutError as error:
+            raise UnavailableError("The grammar compiler cannot be reached.") from error
+        except grpc.aio.AioRpcError as error:
+            raise UnavailableError(f"The grammar compiler failed: {error.details()}") from error
+        if response.HasField("refusal"):
+            origin, message = response.refusal.origin, response.refusal.message
+            raise InvalidConstraintError(f"{origin}: {message}" if origin else message, origin or None)
+        return response.compiled
+
+
+def _request(constraint: Constraint, model: Model, *, measure_shortest: bool = False) -> CompileRequest:
+    digest = model.vocabulary.digest
+    return CompileRequest(constraint=constraint.encode(), tokenizer_digest=digest, measure_shortest=measure_shortest)
+
+
+def _key(request: CompileRequest) -> bytes:
+    return hashlib.sha256(request.SerializeToString()).digest()

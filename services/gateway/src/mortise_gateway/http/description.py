@@ -1,0 +1,73 @@
+"""The OpenAPI description. Routes read their own bodies, so it is told of the types that they read them with."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic.json_schema import models_json_schema
+
+from mortise_gateway.dialects.dialect import ErrorBody
+from mortise_gateway.dialects.wire import Wire
+
+_REFERENCE = "#/components/schemas/{model}"
+_STREAM = {"text/event-stream": {"schema": {"type": "string", "description": "Server-sent events, each with JSON."}}}
+_ERRORS = {
+    400: "The request is at fault. The message names the field.",
+    401: "The API key is missing or wrong.",
+    404: "There is no such model.",
+    413: "The body is too large.",
+    422: "The model's output could not be made valid.",
+    429: "The workers' queues are full.",
+    503: "The model has no worker, or the compiler cannot be reached.",
+}
+
+
+class Description:
+    def __init__(self, app: FastAPI, *, needs_key: bool) -> None:
+        self._app = app
+        self._needs_key = needs_key
+        self._bodies: list[type[Wire]] = []
+        app.openapi = self._build  # type: ignore[method-assign]
+
+    def operation(self, reply: object, body: type[Wire] | None = None, *, streams: bool = False) -> dict[str, Any]:
+        """Arguments for a route."""
+        success: dict[str, Any] = {"description": "The reply."}
+        success |= {"model": reply} if reply else {}
+        success |= {"content": _STREAM} if streams else {}
+        statuses = _ERRORS if body else (401, 404, 503)
+        errors = {status: {"model": ErrorBody, "description": _ERRORS[status]} for status in statuses}
+        arguments: dict[str, Any] = {"responses": {200: success, **errors}, "response_model": None}
+        if body:
+            self._bodies.append(body)
+            content = {"application/json": {"schema": {"$ref": _REFERENCE.format(model=body.__name__)}}}
+            arguments["openapi_extra"] = {"requestBody": {"required": True, "content": content}}
+        return arguments
+
+    def _build(self) -> dict[str, Any]:
+        app = self._app
+        if app.openapi_schema is None:
+            document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
+            _drop_fastapi_defaults(document)
+            _, bodies = models_json_schema([(body, "validation") for body in self._bodies], ref_template=_REFERENCE)
+            schemas = document["components"]["schemas"]
+            assert schemas.keys().isdisjoint(bodies["$defs"]), "a request's type and a reply's share a name"
+            schemas |= bodies["$defs"]
+            if self._needs_key:
+                document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+                document["security"] = [{"key": []}]
+            app.openapi_schema = document
+        return app.openapi_schema
+
+
+def _drop_fastapi_defaults(document: dict[str, Any]) -> None:
+    """It gives every route a JSON reply, and one with a path parameter an error that ours never send."""
+    for name in ("HTTPValidationError", "ValidationError"):
+        document["components"]["schemas"].pop(name, None)
+    for operations in document["paths"].values():
+        for operation in operations.values():
+            responses = operation["responses"]
+            if "requestBody" not in operation:
+                responses.pop("422", None)
+            responses["200"]["content"] = {
+                kind: form for kind, form in responses["200"]["content"].items() if form["schema"]
+            }

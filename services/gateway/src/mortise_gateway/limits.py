@@ -1,0 +1,16 @@
+"""Limits on a request, each above what people really send. The manual's table of limits follows this file."""
+
+BODY_BYTES = 16 * 2**20
+MESSAGES = 8192
+TOOLS = 512
+TOOL_NAME_LENGTH = 128
+CHOICES = 128
+CHOICE_OPTIONS = 10_000
+WHITESPACE_PATTERN_LENGTH = 256
+TOP_LOGPROBS = 20
+STOP_STRINGS = 64
+STOP_LENGTH = 1024
+SAMPLES = 1024
+EXAMPLES = 1024
+REGENERATIONS = 3
+VALIDATION_SECONDS = 5

@@ -1,0 +1,109 @@
+"""The one checked request. Every dialect decodes into it, and nothing behind the dialects sees a wire form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from mortise_grammar.constraint import Grammar, Json, Node, Regex, Spacing
+
+Role = Literal["system", "user", "assistant", "tool"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+# A custom tool is shown to the model as a function with this one string argument.
+CUSTOM_INPUT = "input"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the content, or a call's arguments, must be, and the request field that says so."""
+
+    node: Node
+    origin: str
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Json
+    custom: bool = False
+    input_grammar: Regex | Grammar | None = None
+
+    @property
+    def arguments(self) -> Answer:
+        node = self.input_grammar or self.parameters
+        return Answer(node, node.origin)
+
+
+@dataclass(frozen=True)
+class Tooling:
+    """`shown` goes into the prompt whole, so that narrowing `callable` from turn to turn keeps the cached prefix."""
+
+    shown: tuple[Tool, ...] = ()
+    callable: tuple[Tool, ...] = ()
+    required: bool = False
+    parallel: bool = True
+
+
+@dataclass(frozen=True)
+class PastCall:
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    content: str
+    calls: tuple[PastCall, ...] = ()
+    call_id: str = ""
+    reasoning: str = ""
+
+
+@dataclass(frozen=True)
+class Conversation:
+    messages: tuple[Message, ...]
+    origin: str = "messages"
+
+
+@dataclass(frozen=True)
+class RawPrompt:
+    """Text or token ids that reach the model as they are, control tokens included."""
+
+    content: str | tuple[int, ...]
+    origin: str = "prompt"
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Zero switches a filter or a penalty off."""
+
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 0.0
+    min_p: float = 0.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    repetition_penalty: float = 0.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str | None
+    prompts: tuple[Conversation | RawPrompt, ...]
+    tooling: Tooling = Tooling()
+    answer: Answer | None = None
+    sampling: Sampling = field(default_factory=Sampling)
+    choices_per_prompt: int = 1
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    top_logprobs: int | None = None
+    effort: Effort | None = None
+    stream: bool = False
+    # The request's own `mortise` options, which override the model's.
+    options: Mapping[str, object] = field(default_factory=dict)
+    # What a whitespace pattern calls for, which overrides the `whitespace` option.
+    spacing: Spacing | None = None

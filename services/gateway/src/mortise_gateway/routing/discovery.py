@@ -1,0 +1,37 @@
+"""Where the gateway learns of models and their workers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from mortise_common.spec import ModelDeploymentSpec
+
+
+@dataclass(frozen=True)
+class Deployment:
+    name: str
+    spec: ModelDeploymentSpec
+    # gRPC addresses of the workers that may be sent requests.
+    addresses: frozenset[str]
+    created: int = 0
+
+
+class Discovery(Protocol):
+    async def follow(self, publish: Callable[[list[Deployment]], None]) -> None:
+        """Publishes all deployments, oldest first, at the start and after each change."""
+
+    async def wake(self, name: str) -> None:
+        """Asks for a worker. Called again and again while requests wait for one."""
+
+
+class FixedDiscovery:
+    """Workers that someone else starts, at addresses that do not change."""
+
+    def __init__(self, deployments: Sequence[Deployment]) -> None:
+        self._deployments = list(deployments)
+
+    async def follow(self, publish: Callable[[list[Deployment]], None]) -> None:
+        publish(self._deployments)
+
+    async def wake(self, name: str) -> None:
+        pass

@@ -1,0 +1,33 @@
+"""Counts a model's requests in flight, for the autoscaler."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_WINDOW_SECONDS = 3
+
+
+class Load:
+    """Reports the recent peak, because requests shorter than the time between two polls would otherwise go unseen."""
+
+    def __init__(self) -> None:
+        self._now = 0
+        self._peaks: deque[tuple[int, int]] = deque(maxlen=_WINDOW_SECONDS + 1)
+
+    @contextmanager
+    def counted(self) -> Iterator[None]:
+        self._now += 1
+        try:
+            yield
+        finally:
+            second, peak = int(time.monotonic()), self._now
+            if self._peaks and self._peaks[-1][0] == second:
+                peak = max(peak, self._peaks.pop()[1])
+            self._peaks.append((second, peak))
+            self._now -= 1
+
+    @property
+    def recent_peak(self) -> int:
+        since = time.monotonic() - _WINDOW_SECONDS
+        return max([self._now, *(peak for second, peak in self._peaks if second >= since)])

@@ -1,0 +1,92 @@
+"""The gateway process: its listeners, and how it drains."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from mortise_common.errors import StartupError
+from mortise_gateway.gateway import Gateway, open_gateway
+from mortise_gateway.http.app import admin_app, public_app
+from mortise_gateway.routing.discovery import Discovery
+from mortise_gateway.settings import Settings
+
+# Longer than a proxy keeps an idle connection, or it would now and then send a request into one that is closing.
+_KEEP_ALIVE_SECONDS = 620
+_LAST_WORDS_SECONDS = 2
+_BACKLOG = 4096
+
+
+class _Listener(uvicorn.Server):
+    def __init__(self, app: ASGIApp) -> None:
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        )
+        super().__init__(config)
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they belong to the process, which may have more to stop
+
+
+class RunningGateway:
+    def __init__(self, gateway: Gateway, port: int, listeners: dict[_Listener, asyncio.Task[None]]) -> None:
+        self.catalog = gateway.catalog
+        self.port = port
+        self._gateway = gateway
+        self._listeners = listeners
+
+    async def drain(self, seconds: float) -> None:
+        """Takes no new connections, and waits for the requests in progress."""
+        for listener in self._listeners:
+            listener.should_exit = True
+        tasks = self._listeners.values()
+        await asyncio.wait(tasks, timeout=seconds)
+        self._gateway.giving_up.set()
+        await asyncio.wait(tasks, timeout=_LAST_WORDS_SECONDS)
+        for task in tasks:
+            task.cancel()
+
+
+@asynccontextmanager
+async def run_gateway(settings: Settings, discovery: Discovery) -> AsyncIterator[RunningGateway]:
+    """A listener or a discovery that fails takes the process with it, so that it is replaced."""
+    with ExitStack() as sockets:
+        public = sockets.enter_context(_bind(settings.host, settings.port))
+        admin = sockets.enter_context(_bind(settings.host, settings.admin_port)) if settings.admin_port else None
+        async with open_gateway(settings, discovery) as gateway, asyncio.TaskGroup() as tasks:
+            following = tasks.create_task(gateway.catalog.follow())
+            listeners = {_Listener(public_app(gateway, settings.api_key)): public}
+            if admin:
+                listeners[_Listener(admin_app(gateway))] = admin
+            serving = {listener: tasks.create_task(listener.serve([bound])) for listener, bound in listeners.items()}
+            running = RunningGateway(gateway, public.getsockname()[1], serving)
+            yield running
+            await running.drain(0)
+            following.cancel()
+
+
+async def serve(stopping: asyncio.Event, *, settings: Settings, discovery: Discovery, drain_seconds: float) -> None:
+    async with run_gateway(settings, discovery) as gateway:
+        await stopping.wait()
+        await gateway.drain(drain_seconds)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0]
+        return socket.create_server(address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+    except (OSError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0].lower()
+        raise StartupError(f"cannot listen on {host}:{port}: {cause}") from None

@@ -1,0 +1,44 @@
+"""The final check, which shares no code with the token mask."""
+
+import asyncio
+import multiprocessing
+from functools import cache
+
+from pebble import ProcessExpired, ProcessPool
+
+from mortise_common.errors import ConstraintUnsatisfiedError
+from mortise_common.lifecycle import follow_parent
+from mortise_gateway import limits
+from mortise_gateway.request import Answer
+from mortise_grammar.constraint import Constraint, Grammar, Json, Regex, Text, walk
+from mortise_grammar.validation import Violation, check_once, validator_for
+
+Checked = Json | Regex | Grammar
+
+
+class Validators:
+    """One for each part of a constraint that a client wrote."""
+
+    def __init__(self, constraint: Constraint) -> None:
+        nodes = {node.origin: node for node in walk(constraint.root) if isinstance(node, Checked)}
+        self._validators = {origin: validator_for(node) for origin, node in nodes.items()}
+
+    async def check(self, rule: Answer, text: str) -> Violation | None:
+        if not isinstance(node := rule.node, Checked):
+            return None if Text(text) in walk(node) else Violation("it is none of the choices", "#", ())
+        validator = self._validators[node.origin]
+        if not validator.may_stall:
+            return validator.check(text)
+        # A backtracking pattern holds the GIL, so a thread would not protect the event loop.
+        future = _killable_pool().schedule(check_once, [node, text], timeout=limits.VALIDATION_SECONDS)
+        try:
+            violation: Violation | None = await asyncio.wrap_future(future)
+        except (TimeoutError, ProcessExpired) as error:
+            cause = f"checking the reply took over {limits.VALIDATION_SECONDS} s; simplify its patterns"
+            raise ConstraintUnsatisfiedError(f"{node.origin}: {cause}", node.origin) from error
+        return violation
+
+
+@cache
+def _killable_pool() -> ProcessPool:
+    return ProcessPool(max_workers=2, initializer=follow_parent, context=multiprocessing.get_context("spawn"))
