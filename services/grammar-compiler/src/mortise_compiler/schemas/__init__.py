@@ -1,29 +1,76 @@
-"""Lowers a JSON Schema to a regex, where it is regular, and to Lark rules."""
+"""Lowers a JSON Schema to a regex, where it is regular, and to Lark rules.
 
-import json
+    document ─reader─▶ formulas ─solver─▶ shapes ─builder─▶ grammar ─▶ regex, Lark
+
+Each step keeps the set of values, narrows it, or widens it and names the keyword in `checked`.
+"""
+
 from dataclasses import dataclass
+from functools import cached_property
 
 from mortise_common.errors import InvalidConstraintError
+from mortise_compiler.schemas.logic.containers import ANY_OBJECT
+from mortise_compiler.schemas.logic.formulas import Fits, Source, conjunction
+from mortise_compiler.schemas.logic.reader import Reader
+from mortise_compiler.schemas.logic.solver import Solver
+from mortise_compiler.schemas.syntax.grammar import GrammarBuilder
+from mortise_compiler.schemas.syntax.lark import lark_rules
+from mortise_compiler.schemas.syntax.notations import Members, PythonMembers, TagMembers
+from mortise_compiler.schemas.syntax.regex import RegexWriter
+from mortise_compiler.schemas.syntax.style import Style
+from mortise_compiler.schemas.syntax.symbols import Rule
 from mortise_grammar.constraint import Json, Spacing
-from mortise_grammar.validation.document import SchemaError
+from mortise_grammar.notation import raw_string_keys
+from mortise_grammar.validation.document import MAX_NESTING, SchemaError
 from mortise_grammar.validation.schema import SchemaValidator
+
+_IS_OBJECT = Fits(Source("#", "type"), [ANY_OBJECT])
 
 
 @dataclass(frozen=True)
 class LoweredJson:
-    regex: str | None
-    rules: str
-    start: str
+    """The regex and the rules accept the same text. Each is written when it is first asked for."""
+
+    _grammar: Rule
+    _prefix: str
+    # The path and keyword of each condition that only the validator holds.
     checked: list[tuple[str, str]]
+
+    @cached_property
+    def regex(self) -> str | None:
+        """Without anchors, in ASCII, and fit to stand in a sequence. It is empty if only the empty text fits."""
+        return RegexWriter().write(self._grammar)
+
+    @cached_property
+    def rules(self) -> str:
+        """Lark definitions. Every name begins with the prefix, in upper case for terminals."""
+        return lark_rules(self._grammar, self.start, self._prefix)
+
+    @property
+    def start(self) -> str:
+        return f"{self._prefix}value"
 
 
 def lower_json(node: Json, whitespace: Spacing, extra_keys: bool, prefix: str) -> LoweredJson:
     try:
-        schema = SchemaValidator(node.schema).schema
+        return _lower(node, Style.of(whitespace, node.notation), extra_keys, prefix)
     except SchemaError as error:
         raise InvalidConstraintError(f"{node.origin}: {error}", node.origin) from error
-    separators = (",", ":") if whitespace == "compact" else (", ", ": ")
-    options = {"whitespace_flexible": False, "item_separator": separators[0], "key_separator": separators[1]}
-    body = (schema if isinstance(schema, dict) else {}) | {"x-guidance": options}
-    body |= {"type": "object"} if node.object_only else {}
-    return LoweredJson(None, f"{prefix}value: %json {json.dumps(body)}\n", f"{prefix}value", [])
+    except RecursionError as error:
+        message = f"{node.origin}: #: the schema is nested deeper than the limit of {MAX_NESTING} levels"
+        raise InvalidConstraintError(message, node.origin) from error
+
+
+def _lower(node: Json, style: Style, extra_keys: bool, prefix: str) -> LoweredJson:
+    # What the validator would refuse is refused here, before any token is generated.
+    document = SchemaValidator(node.schema)
+    reader = Reader(document.schema, document.draft)
+    builder = GrammarBuilder(Solver(reader.size), style, extra_keys=extra_keys)
+    arguments: Members | None = None
+    if node.notation != "json":
+        arguments = (
+            PythonMembers(builder) if node.notation == "python" else TagMembers(builder, raw_string_keys(node.schema))
+        )
+    term = conjunction(_IS_OBJECT, reader.root) if node.object_only or arguments else conjunction(reader.root)
+    grammar = builder.build(term, arguments)
+    return LoweredJson(grammar, prefix, [(path, keyword) for path, keyword in sorted(builder.checked)])

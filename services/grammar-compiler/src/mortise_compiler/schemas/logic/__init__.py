@@ -1,0 +1,1 @@
+"""Boolean algebra on schemas: from a document to the few plain shapes that each of its values can take."""

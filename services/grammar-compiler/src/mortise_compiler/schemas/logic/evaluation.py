@@ -1,0 +1,57 @@
+"""Tracks which schema speaks of which members, for `unevaluatedProperties` and `unevaluatedItems`.
+
+Only the branch taken counts. A member that would be evaluated by a second branch that also fits, or by `contains`,
+is held to the `unevaluated` schema all the same, which narrows the output and keeps it valid.
+"""
+
+from mortise_compiler.schemas.logic.containers import Array, Declaration, KeyRule, Object, Rank
+from mortise_compiler.schemas.logic.formulas import Source, Unevaluated
+from mortise_compiler.schemas.logic.shapes import UNBOUNDED, Shape
+
+# Inside every scope: stands for a keyword that was left to the validator, and so may speak of any member.
+_EVERYWHERE: Rank = (-1,)
+
+
+def ranked(shape: Shape, rank: Rank) -> Shape:
+    if isinstance(shape, Object) and shape.declarations:
+        return shape.but(declarations=tuple(declaration._replace(rank=rank) for declaration in shape.declarations))
+    if isinstance(shape, Array) and shape.evaluated:
+        return shape.but(evaluated=tuple((rank, count) for _, count in shape.evaluated))
+    return shape
+
+
+def given_up(shape: Shape, source: Source) -> Shape:
+    shape = shape.leaving([source])
+    if isinstance(shape, Object):
+        return shape.but(declarations=(*shape.declarations, Declaration(_EVERYWHERE, others=True)))
+    if isinstance(shape, Array):
+        return shape.but(evaluated=(*shape.evaluated, (_EVERYWHERE, UNBOUNDED)))
+    return shape
+
+
+def close_object(shape: Object, keyword: Unevaluated, rank: Rank) -> Shape | None:
+    if any(declaration.rank == _EVERYWHERE for declaration in shape.declarations):
+        return shape.leaving([keyword.source])
+    scope = [declaration for declaration in shape.declarations if _in_scope(declaration.rank, rank)]
+    if any(declaration.others for declaration in scope):
+        return shape
+    rule = KeyRule(
+        (keyword.members,),
+        keyword.source,
+        except_names=frozenset(name for declaration in scope for name in declaration.names or ()),
+        except_patterns=tuple(pattern for declaration in scope for pattern in declaration.patterns),
+    )
+    return shape.meet(Object(rules=(rule,), declarations=(Declaration(rank, others=True),)))
+
+
+def close_array(shape: Array, keyword: Unevaluated, rank: Rank) -> Shape | None:
+    if any(place == _EVERYWHERE for place, _ in shape.evaluated):
+        return shape.leaving([keyword.source])
+    evaluated = max((count for place, count in shape.evaluated if _in_scope(place, rank)), default=0)
+    if evaluated == UNBOUNDED:
+        return shape
+    return shape.meet(Array(((),) * int(evaluated), (keyword.members,), evaluated=((rank, UNBOUNDED),)))
+
+
+def _in_scope(rank: Rank, keyword: Rank) -> bool:
+    return rank[: len(keyword) - 1] == keyword[:-1]

@@ -1,0 +1,118 @@
+"""What a schema says, with drafts, references and the many spellings of a condition taken out.
+
+Formulas compare by identity. A document has finitely many, so it has finitely many conjunctions of them, and that is
+why work on a recursive schema comes to an end.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    from mortise_compiler.schemas.logic.shapes import Shape
+
+
+class Source(NamedTuple):
+    """A keyword in the schema as the client wrote it."""
+
+    path: str
+    keyword: str
+
+
+@dataclass(eq=False)
+class Formula:
+    source: Source
+
+    @cached_property
+    def negation(self) -> "Formula":
+        return Not(self.source, self)
+
+
+# A conjunction. The empty one allows any value.
+Term: TypeAlias = tuple[Formula, ...]
+
+
+@dataclass(eq=False)
+class Fits(Formula):
+    """The value has one of these shapes."""
+
+    shapes: "list[Shape]"
+
+
+@dataclass(eq=False)
+class AllOf(Formula):
+    parts: list[Formula]
+
+
+@dataclass(eq=False)
+class AnyOf(Formula):
+    parts: list[Formula]
+
+
+@dataclass(eq=False)
+class OneOf(Formula):
+    parts: list[Formula]
+
+
+@dataclass(eq=False)
+class Not(Formula):
+    part: Formula
+
+    @cached_property
+    def negation(self) -> Formula:
+        return self.part
+
+
+@dataclass(eq=False)
+class Ref(Formula):
+    """Its target is set once that has been read."""
+
+    target: Formula
+
+
+@dataclass(eq=False)
+class KeysFit(Formula):
+    keys: Formula
+
+
+@dataclass(eq=False)
+class Unevaluated(Formula):
+    """Holds for the members that nothing else in the enclosing `AllOf` speaks of."""
+
+    kind: Literal["object", "array"]
+    members: Formula
+
+
+@dataclass(eq=False)
+class Unmasked(Formula):
+    """A condition that is left to the validator."""
+
+
+ALWAYS: Formula = AllOf(Source("#", "true"), [])
+NEVER: Formula = Fits(Source("#", "false"), [])
+
+
+def conjunction(*formulas: Formula) -> Term:
+    """Equal conjunctions give equal terms more often once references are followed."""
+    parts = dict.fromkeys(map(followed, formulas))
+    parts.pop(ALWAYS, None)
+    return (NEVER,) if NEVER in parts else tuple(parts)
+
+
+def negation(term: Term) -> Term:
+    """For the term of one keyword, which has at most one formula."""
+    [formula] = conjunction(*term) or [ALWAYS]
+    return () if formula is NEVER else (NEVER,) if formula is ALWAYS else (formula.negation,)
+
+
+def followed(formula: Formula) -> Formula:
+    while isinstance(formula, Ref):
+        formula = formula.target
+    return formula
+
+
+def in_place(formula: Formula) -> list[Formula]:
+    """The formulas directly below that speak of the same value."""
+    if isinstance(formula, AllOf | AnyOf | OneOf):
+        return formula.parts
+    return [formula.target] if isinstance(formula, Ref) else [formula.part] if isinstance(formula, Not) else []

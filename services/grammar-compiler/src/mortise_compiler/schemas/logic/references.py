@@ -1,0 +1,67 @@
+"""Finds what a `$ref` points to, within the one document. Nothing is ever fetched."""
+
+from collections import defaultdict
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote, urljoin
+
+from mortise_grammar.constraint import Schema
+from mortise_grammar.validation.document import subschemas
+
+# For a document that has no id. `urljoin` resolves relative ids only under a scheme that it knows.
+_NAMELESS = "https://schema.invalid/"
+
+
+class References:
+    def __init__(self, root: Schema, draft: int) -> None:
+        self._root = root
+        self._draft = draft
+        self._bases = {"#": _NAMELESS}
+        self._dynamic_anchors: defaultdict[str, int] = defaultdict(int)
+
+    def target(self, path: str, keyword: str, reference: str) -> tuple[str, Schema] | None:
+        """None for a metaschema, and for a dynamic reference that leads to different places on different paths."""
+        paths = self._index
+        address, _, fragment = reference.partition("#")
+        address, fragment = urljoin(self._base_at(path), address), unquote(fragment)
+        if keyword != "$ref" and self._dynamic_anchors[fragment] > 1:
+            return None
+        if fragment.startswith("/"):
+            found = paths[address] + fragment if address in paths else None
+        else:
+            found = paths.get(f"{address}#{fragment}".removesuffix("#"))
+        schema = self._at(found) if found else None
+        return (found, schema) if found and isinstance(schema, dict | bool) else None
+
+    @cached_property
+    def _index(self) -> dict[str, str]:
+        """The path of each id and anchor."""
+        paths = {_NAMELESS: "#"}
+        for path, schema in subschemas(self._root):
+            own_id = schema.get("id" if self._draft == 4 else "$id")
+            anchors = [schema.get("$anchor"), schema.get("$dynamicAnchor")]
+            if isinstance(own_id, str) and (self._draft > 7 or "$ref" not in schema or path == "#"):
+                address, _, anchor = own_id.partition("#")
+                anchors.append(anchor)
+                if address:
+                    self._bases[path] = urljoin(self._base_at(path), address)
+                    paths.setdefault(self._bases[path], path)
+            for anchor in filter(None, anchors):
+                paths.setdefault(f"{self._base_at(path)}#{anchor}", path)
+            if schema.get("$recursiveAnchor") is True or "$dynamicAnchor" in schema:
+                self._dynamic_anchors[str(schema.get("$dynamicAnchor", ""))] += 1
+        return paths
+
+    def _base_at(self, path: str) -> str:
+        while path not in self._bases:
+            path = path.rpartition("/")[0]
+        return self._bases[path]
+
+    def _at(self, path: str) -> object:
+        value: Any = self._root
+        for step in path.split("/")[1:]:
+            if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+                value = value[int(step)]
+            else:
+                value = value.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(value, dict) else None
+        return value

@@ -1,0 +1,1 @@
+"""Regular languages over code points: what patterns, formats and bounded numbers allow."""

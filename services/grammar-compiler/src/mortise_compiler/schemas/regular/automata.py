@@ -1,0 +1,172 @@
+"""Questions about an expression that take its automaton, which is explored lazily by Brzozowski's derivatives.
+
+An automaton can be exponentially larger than its expression, so each search gives up after a fixed amount of work.
+"""
+
+import heapq
+from collections import defaultdict
+from functools import lru_cache
+from itertools import count, pairwise
+
+from mortise_compiler.schemas.regular import ranges
+from mortise_compiler.schemas.regular.expressions import (
+    ANY_TEXT,
+    EMPTY,
+    NOTHING,
+    Both,
+    Chars,
+    Concat,
+    Expr,
+    Repeat,
+    Text,
+    Without,
+    chars,
+    choice,
+    concat,
+    either,
+    operands,
+    rebuilt,
+    repeat,
+    text,
+)
+from mortise_compiler.schemas.regular.ranges import Ranges
+
+_MAX_DERIVATIVES_TO_DECIDE = 20_000
+_MAX_DERIVATIVES_TO_FLATTEN = 3_000
+_MAX_STATES_TO_FLATTEN = 80
+
+
+class _Derivatives:
+    def __init__(self) -> None:
+        self.taken: dict[tuple[Expr, int], Expr] = {}
+        self._heads: dict[Expr, frozenset[Ranges]] = {}
+
+    def after(self, expr: Expr, point: int) -> Expr:
+        """What is left to match after one character."""
+        if isinstance(expr, Chars):
+            return EMPTY if ranges.holds(expr.ranges, point) else NOTHING
+        if isinstance(expr, Text):
+            return text(expr.text[1:]) if expr.text.startswith(chr(point)) else NOTHING
+        if found := self.taken.get((expr, point)):
+            return found
+        if isinstance(expr, Concat):
+            leading = enumerate(_leading(expr), 1)
+            rest = choice(concat(self.after(part, point), *expr.parts[place:]) for place, part in leading)
+        elif isinstance(expr, Repeat):
+            more = repeat(expr.part, max(expr.low - 1, 0), expr.high and expr.high - 1)
+            rest = concat(self.after(expr.part, point), more)
+        else:
+            rest = rebuilt(expr, [self.after(part, point) for part in operands(expr)])
+        self.taken[expr, point] = rest
+        return rest
+
+    def moves(self, expr: Expr) -> list[tuple[Ranges, Expr]]:
+        moves = ((group, self.after(expr, group[0][0])) for group in _partition(self._first_sets(expr)))
+        return [(group, rest) for group, rest in moves if rest is not NOTHING]
+
+    def _first_sets(self, expr: Expr) -> frozenset[Ranges]:
+        if isinstance(expr, Chars | Text):
+            return frozenset([expr.ranges if isinstance(expr, Chars) else ranges.of(expr.text[:1])])
+        if expr not in self._heads:
+            parts = _leading(expr) if isinstance(expr, Concat) else operands(expr)
+            self._heads[expr] = frozenset().union(*map(self._first_sets, parts))
+        return self._heads[expr]
+
+
+def matches(expr: Expr, value: str) -> bool:
+    derivatives = _Derivatives()
+    for character in value:
+        if expr is NOTHING or expr is ANY_TEXT:
+            break
+        expr = derivatives.after(expr, ord(character))
+    return expr.nullable
+
+
+@lru_cache(maxsize=1024)
+def is_empty(expr: Expr) -> bool:
+    """True only if it is certain that nothing matches."""
+    derivatives, seen, order = _Derivatives(), {expr}, count(0, -1)
+    # Nearest to a match first, and then the newest, so that the usual answer comes without a wide search.
+    pending = [(expr.shortest, 0, expr)] if expr is not NOTHING else []
+    while pending:
+        state = heapq.heappop(pending)[2]
+        if state.nullable or state.plain or len(derivatives.taken) > _MAX_DERIVATIVES_TO_DECIDE:
+            return False
+        for _, rest in derivatives.moves(state):
+            if rest not in seen:
+                seen.add(rest)
+                heapq.heappush(pending, (rest.shortest, next(order) - 1, rest))
+    return True
+
+
+@lru_cache(maxsize=1024)
+def flattened(expr: Expr) -> Expr | None:
+    """A plain expression for the same language, if one is found soon."""
+    if expr.plain:
+        return expr
+    if not isinstance(expr, Both | Without):
+        parts = [flat for part in operands(expr) if (flat := flattened(part))]
+        return rebuilt(expr, parts) if len(parts) == len(operands(expr)) else None
+    derivatives, states, numbers = _Derivatives(), [expr], {expr: 0}
+    edges: list[dict[int, Expr]] = []
+    for state in states:
+        groups: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        for group, rest in [] if state.plain else derivatives.moves(state):
+            if numbers.setdefault(rest, len(states)) == len(states):
+                states.append(rest)
+            groups[numbers[rest]] += group
+        edges.append({target: chars(ranges.union(group)) for target, group in groups.items()})
+        if len(states) > _MAX_STATES_TO_FLATTEN or len(derivatives.taken) > _MAX_DERIVATIVES_TO_FLATTEN:
+            return None
+    return expression_of(edges, [state if state.plain else EMPTY if state.nullable else NOTHING for state in states])
+
+
+def expression_of(edges: list[dict[int, Expr]], endings: list[Expr]) -> Expr:
+    """What leads from state 0 along the edges to some state, and then matches that state's ending."""
+    start, end = -1, -2
+    leaving = {state: {**edges[state], end: ending} for state, ending in enumerate(endings)} | {start: {0: EMPTY}}
+    entering: defaultdict[int, dict[int, None]] = defaultdict(dict)
+    for state, targets in leaving.items():
+        for target in targets:
+            entering[target][state] = None
+    remaining = list(reversed(range(len(endings))))
+    while remaining:
+        # Removing the least connected state first keeps the expression short.
+        state = min(remaining, key=lambda state: (len(entering[state]) - 1) * (len(leaving[state]) - 1))
+        remaining.remove(state)
+        targets = leaving.pop(state)
+        loop = repeat(targets.pop(state, NOTHING))
+        entering[state].pop(state, None)
+        for source in entering[state]:
+            way_in = concat(leaving[source].pop(state), loop)
+            for target, way_out in targets.items():
+                leaving[source][target] = either(leaving[source].get(target, NOTHING), concat(way_in, way_out))
+                entering[target][source] = None
+        for target in targets:
+            del entering[target][state]
+    return leaving[start][end]
+
+
+def _leading(expr: Concat) -> tuple[Expr, ...]:
+    """The parts in which a match may begin."""
+    for place, part in enumerate(expr.parts, 1):
+        if not part.nullable:
+            return expr.parts[:place]
+    return expr.parts
+
+
+@lru_cache(maxsize=1024)
+def _partition(sets: frozenset[Ranges]) -> list[Ranges]:
+    """Groups the characters that no set tells apart."""
+    toggles: defaultdict[int, int] = defaultdict(int)
+    for place, members in enumerate([ranges.complement(()), *sets]):
+        for first, last in members:
+            toggles[first] ^= 1 << place
+            toggles[last + 1] ^= 1 << place
+    groups: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    inside = 0
+    for first, following in pairwise(sorted(toggles)):
+        inside ^= toggles[first]
+        if inside & 1:
+            groups[inside].append((first, following - 1))
+    return [tuple(group) for group in groups.values()]

@@ -1,0 +1,18 @@
+from typing import Protocol
+
+from mortise_compiler.schemas.logic.formulas import Source, Term
+from mortise_compiler.schemas.logic.solver import Solver
+from mortise_compiler.schemas.regular.expressions import Expr
+from mortise_compiler.schemas.syntax.style import Style
+
+
+class Context(Protocol):
+    """What writing a container needs from the grammar that it is part of."""
+
+    solver: Solver
+    style: Style
+
+    def value(self, term: Term) -> Expr: ...
+
+    def leave(self, source: Source) -> None:
+        """Notes a keyword that the validator has to hold."""

@@ -1,0 +1,147 @@
+"""Builds the grammar of a term: one rule for each term that can be reached, without those that no value satisfies."""
+
+from collections import defaultdict
+
+from mortise_compiler.schemas.logic.containers import Array, Object
+from mortise_compiler.schemas.logic.formulas import Source, Term, conjunction
+from mortise_compiler.schemas.logic.shapes import Constants, Number, Shape, String
+from mortise_compiler.schemas.logic.solver import Solver, needed_terms
+from mortise_compiler.schemas.regular import expressions as rx
+from mortise_compiler.schemas.regular.automata import is_empty
+from mortise_compiler.schemas.syntax import objects
+from mortise_compiler.schemas.syntax.arrays import array
+from mortise_compiler.schemas.syntax.notations import JsonMembers, Members
+from mortise_compiler.schemas.syntax.numbers import numeral
+from mortise_compiler.schemas.syntax.style import Style
+from mortise_compiler.schemas.syntax.symbols import Rule, lexeme, new_rule
+from mortise_grammar.validation.document import SchemaError
+
+MAX_RULES = 50_000
+
+
+class GrammarBuilder:
+    def __init__(self, solver: Solver, style: Style, *, extra_keys: bool) -> None:
+        self.solver = solver
+        self.style = style
+        self.checked: set[Source] = set()
+        self._extra_keys = extra_keys
+        self._values: dict[Term, rx.Expr] = {}
+        self._rules: list[tuple[Rule, Term]] = []
+        self._users: defaultdict[Rule, list[Rule]] = defaultdict(list)
+        self._current = new_rule()
+        self._productive: set[rx.Expr] = set()
+
+    def build(self, term: Term, arguments: Members | None) -> Rule:
+        """With `arguments`, the value is an object whose members are written in that notation, without brackets."""
+        start = self._current
+        start.body = self._bare_members(term, arguments) if arguments else self.value(term)
+        # The list grows as rules are built. A loop, unlike recursion, takes references of any depth.
+        for rule, rule_term in self._rules:
+            self._current = rule
+            rule.body = self._alternatives(self._shapes(rule_term))
+        self._drop_unproductive([start, *(rule for rule, _ in self._rules)])
+        if start not in self._productive:
+            raise self._unsatisfiable(term)
+        return start
+
+    def value(self, term: Term) -> rx.Expr:
+        term = conjunction(*term)
+        if term not in self._values:
+            shapes = self.solver.shapes(term)
+            if any(isinstance(shape, Array | Object) for shape in shapes):
+                self._values[term] = self._later(term)
+            else:
+                self._values[term] = self._alternatives(shapes)
+        if isinstance(value := self._values[term], Rule):
+            self._users[value].append(self._current)
+        return value
+
+    def leave(self, source: Source) -> None:
+        self.checked.add(source)
+
+    def _later(self, term: Term) -> Rule:
+        if len(self._rules) == MAX_RULES:
+            raise SchemaError("#", f"the schema's combinations need more than the limit of {MAX_RULES:,} rules")
+        self._rules.append((rule := new_rule(), term))
+        return rule
+
+    def _shapes(self, term: Term) -> list[Shape]:
+        shapes = self.solver.shapes(term)
+        return shapes if self._extra_keys else objects.without_extra_keys(shapes)
+
+    def _alternatives(self, shapes: list[Shape]) -> rx.Expr:
+        listed = [value for shape in shapes if isinstance(shape, Constants) for value in shape.values.values()]
+        options = [lexeme(rx.choice(map(self.style.constant, listed)))]
+        for shape in shapes:
+            self.checked |= shape.checked
+            match shape:
+                case String() if not is_empty(shape.language):
+                    options.append(lexeme(shape.language, quoted=True))
+                case Number():
+                    options.append(lexeme(numeral(shape, self.leave)))
+                case Array():
+                    options.append(array(shape, self))
+                case Object():
+                    members = objects.members(shape, self, JsonMembers(self))
+                    options.append(self.style.enclosed("{}", members, may_be_empty=objects.may_be_empty(shape)))
+        return rx.choice(options)
+
+    def _bare_members(self, term: Term, notation: Members) -> rx.Expr:
+        options = []
+        for shape in self._shapes(term):
+            assert isinstance(shape, Object)
+            self.checked |= shape.checked
+            members = objects.members(shape, self, notation)
+            options.append(rx.optional(members) if objects.may_be_empty(shape) else members)
+        return rx.choice(options)
+
+    def _drop_unproductive(self, rules: list[Rule]) -> None:
+        """A rule that can never be finished would lead a model into a dead end, or on for ever."""
+        pending = dict.fromkeys(rules)
+        while pending:
+            rule, _ = pending.popitem()
+            if rule not in self._productive and self._can_finish(rule.body):
+                self._productive.add(rule)
+                pending |= dict.fromkeys(self._users[rule])
+        pruned: dict[rx.Expr, rx.Expr] = {}
+        for rule in {user for dead in rules if dead not in self._productive for user in self._users[dead]}:
+            rule.body = self._pruned(rule.body, pruned)
+
+    def _can_finish(self, body: rx.Expr) -> bool:
+        stuck: set[rx.Expr] = set()
+
+        def visit(expr: rx.Expr) -> bool:
+            if expr.nullable or expr in self._productive:
+                return True
+            if expr is rx.NOTHING or isinstance(expr, Rule) or expr in stuck:
+                return False
+            finishes = (any if isinstance(expr, rx.Choice) else all)(map(visit, rx.operands(expr)))
+            (self._productive if finishes else stuck).add(expr)
+            return finishes
+
+        return visit(body)
+
+    def _pruned(self, expr: rx.Expr, done: dict[rx.Expr, rx.Expr]) -> rx.Expr:
+        if isinstance(expr, Rule):
+            return expr if expr in self._productive else rx.NOTHING
+        if expr not in done:
+            done[expr] = rx.rebuilt(expr, [self._pruned(part, done) for part in rx.operands(expr)])
+        return done[expr]
+
+    def _unsatisfiable(self, term: Term) -> SchemaError:
+        """Follows what is required down to the place that has no value."""
+        path, places, seen = "#", [], set()
+        while term not in seen:
+            seen.add(term)
+            path = next((formula.source.path for formula in term if formula.source.path != "#"), path)
+            needs = (need for shape in self.solver.shapes(term) for need in needed_terms(shape).items())
+            lacking = next(((place, need) for place, need in needs if self._has_no_value(need)), None)
+            if lacking is None:
+                where = f" for the required {', '.join(places)}" if places else ""
+                return SchemaError(path, f"no value satisfies the schema{where}")
+            places.append(lacking[0])
+            term = lacking[1]
+        return SchemaError(path, f"no finite value satisfies the schema: its {places[-1]} needs another such value")
+
+    def _has_no_value(self, term: Term) -> bool:
+        return term in self._values and not self._can_finish(self._values[term])

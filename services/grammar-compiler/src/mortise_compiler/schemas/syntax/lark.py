@@ -1,0 +1,91 @@
+"""Writes a grammar as llguidance's Lark."""
+
+import json
+
+from mortise_compiler.schemas.regular import expressions as rx
+from mortise_compiler.schemas.syntax.regex import RegexWriter, quantifier
+from mortise_compiler.schemas.syntax.strings import quoted
+from mortise_compiler.schemas.syntax.symbols import Lexeme, Rule, Selection
+
+
+def lark_rules(start: Rule, name: str, prefix: str) -> str:
+    return _LarkWriter(prefix).write(start, name)
+
+
+class _LarkWriter:
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+        self._regexes = RegexWriter()
+        self._rules: dict[rx.Expr, str] = {}
+        self._terminals: dict[rx.Expr, str] = {}
+        self._pending: list[tuple[str, rx.Expr]] = []
+
+    def write(self, start: Rule, name: str) -> str:
+        self._pending.append((name, start))
+        # The list grows as definitions name others.
+        lines = [
+            f"{name}: {self._terminal_body(expr)}" if self._terminals.get(expr) == name else self._rule(name, expr)
+            for name, expr in self._pending
+        ]
+        return "\n".join(lines) + "\n"
+
+    def _rule(self, name: str, expr: rx.Expr) -> str:
+        if isinstance(expr, Selection):
+            return self._selection(name, expr)
+        body = expr.body if isinstance(expr, Rule) else expr
+        return f"{name}: " + " | ".join(map(self._sequence, body.options if isinstance(body, rx.Choice) else [body]))
+
+    def _sequence(self, expr: rx.Expr) -> str:
+        return " ".join(
+            self._symbol(part.part) + quantifier(part) if isinstance(part, rx.Repeat) else self._symbol(part)
+            for part in (expr.parts if isinstance(expr, rx.Concat) else [expr])
+        )
+
+    def _symbol(self, expr: rx.Expr) -> str:
+        if expr is rx.EMPTY:
+            return '""'
+        if isinstance(expr, Lexeme):
+            return self._terminal(quoted(expr.content) if expr.quoted else expr.content)
+        return self._named(expr, self._rules, f"{self._prefix}r")
+
+    def _selection(self, name: str, expr: Selection) -> str:
+        """The parameter has a bit for each option that has been used."""
+        separator = self._symbol(expr.separator)
+        picks = (
+            f"{self._symbol(option)} {name}_more::set_bit({bit}) %if bit_clear({bit})"
+            for bit, option in enumerate(expr.options)
+        )
+        return (
+            f"{name}: {name}_pick::0x0\n"
+            f"{name}_pick::_: {' | '.join(picks)}\n"
+            f'{name}_more::_: "" %if bit_count_ge(_, {expr.low})'
+            f" | {separator} {name}_pick::_ %if bit_count_lt(_, {expr.high})"
+        )
+
+    def _terminal(self, expr: rx.Expr) -> str:
+        return self._named(expr, self._terminals, f"{self._prefix.upper()}T")
+
+    def _terminal_body(self, expr: rx.Expr) -> str:
+        if expr.plain and (regex := self._regexes.write(expr)) is not None:
+            return f"/{regex}/" if regex else '""'
+        match expr:
+            case rx.Text():
+                return json.dumps(expr.text, ensure_ascii=False)
+            case rx.Repeat():
+                return self._terminal(expr.part) + quantifier(expr)
+            case rx.Without():
+                # On its own, `~` would also match bytes that are not UTF-8.
+                return f"{self._terminal(rx.ANY_TEXT)} & ~{self._terminal(expr.part)}"
+            case rx.Both() if not all(isinstance(part, rx.Without) for part in expr.parts):
+                return " & ".join(
+                    f"~{self._terminal(part.part)}" if isinstance(part, rx.Without) else self._terminal(part)
+                    for part in expr.parts
+                )
+        sign = " | " if isinstance(expr, rx.Choice) else " & " if isinstance(expr, rx.Both) else " "
+        return sign.join(map(self._terminal, rx.operands(expr)))
+
+    def _named(self, expr: rx.Expr, names: dict[rx.Expr, str], stem: str) -> str:
+        if expr not in names:
+            names[expr] = f"{stem}{len(names)}"
+            self._pending.append((names[expr], expr))
+        return names[expr]

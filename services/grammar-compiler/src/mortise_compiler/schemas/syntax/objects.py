@@ -1,0 +1,116 @@
+"""The grammar of an object shape: its declared keys in their order, and then any others."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from mortise_compiler.schemas.logic.containers import KeyRule, Object
+from mortise_compiler.schemas.logic.formulas import NEVER, Source, Term, conjunction
+from mortise_compiler.schemas.logic.shapes import UNBOUNDED, Shape, finite
+from mortise_compiler.schemas.regular import expressions as rx
+from mortise_compiler.schemas.regular.automata import is_empty
+from mortise_compiler.schemas.syntax.context import Context
+from mortise_compiler.schemas.syntax.notations import Members
+from mortise_compiler.schemas.syntax.sequences import Slot, by_states, in_order
+
+# Not a keyword of JSON Schema. No grammar can keep keys of the model's own choice from repeating.
+UNIQUE_KEYS = Source("#", "uniqueKeys")
+_MAX_KEY_CLASSES = 48
+
+
+class _KeyClass(NamedTuple):
+    keys: rx.Expr
+    term: Term
+
+
+def without_extra_keys(shapes: list[Shape]) -> list[Shape]:
+    """Closes objects that list `properties` and are silent about other keys, unless they cannot do without."""
+    closed = [_closed(shape) if isinstance(shape, Object) else shape for shape in shapes]
+    return list(filter(None, closed)) if any(isinstance(shape, Object) for shape in closed) else shapes
+
+
+def _closed(shape: Object) -> Shape | None:
+    listing = [declaration for declaration in shape.declarations if declaration.names is not None]
+    if not listing or any(declaration.others for declaration in shape.declarations):
+        return shape
+    patterns = tuple(pattern for declaration in shape.declarations for pattern in declaration.patterns)
+    names = frozenset(shape.declared) | shape.required
+    if shape.needs_unlisted_keys or (len(names) < shape.min_keys and not patterns):
+        return None
+    others = KeyRule((NEVER,), UNIQUE_KEYS, except_names=names, except_patterns=patterns)
+    return shape.but(rules=(*shape.rules, others))
+
+
+def may_be_empty(shape: Object) -> bool:
+    return not shape.required and not shape.min_keys and not shape.witness
+
+
+def members(shape: Object, context: Context, notation: Members) -> rx.Expr:
+    """One or more."""
+    names = list(shape.declared | dict.fromkeys(shape.members))
+    slots = [Slot(notation.member(name, shape.value(name)), int(name in shape.required), 1) for name in names]
+    classes = _key_classes(shape, context)
+    other = _other_member(classes, names, notation)
+    if other is not rx.NOTHING and shape.max_keys > len(shape.required) + 1:
+        context.leave(UNIQUE_KEYS)
+    slots.append(Slot(other, 0, None))
+    if witness := shape.witness:
+        fitting = [_KeyClass(rx.both(keys, witness.keys), conjunction(*term, *witness.term)) for keys, term in classes]
+        slots += [Slot(_other_member(fitting, names, notation), 1, 1), Slot(other, 0, None)]
+    slots = [slot for slot in slots if slot.low or slot.member is not rx.NOTHING]
+    fewest = sum(slot.low for slot in slots)
+    most = sum(UNBOUNDED if slot.high is None else slot.high for slot in slots)
+    if shape.min_keys <= max(fewest, 1) and most <= shape.max_keys:
+        return in_order(slots, notation.separator)
+    if all(slot.low for slot in slots[:-1]) and slots and slots[-1].high is None and fewest <= shape.max_keys:
+        slots[-1] = Slot(other, max(shape.min_keys - fewest, 0), finite(shape.max_keys - fewest))
+        return in_order(slots, notation.separator)
+    if counted := _counted(shape, slots, notation.separator):
+        return counted
+    assert shape.count_source
+    context.leave(shape.count_source)
+    return in_order(slots, notation.separator)
+
+
+def _key_classes(shape: Object, context: Context) -> list[_KeyClass]:
+    """Splits the keys that are not members by the rules that cover them."""
+    classes = [_KeyClass(rx.ANY_TEXT, ())]
+    # Forbidding comes first, so that what it leaves is split less.
+    for rule in sorted(shape.rules, key=lambda rule: NEVER not in conjunction(*rule.term)):
+        split = []
+        for keys, term in classes:
+            covered = conjunction(*term, *rule.term)
+            if covered == term:
+                split.append(_KeyClass(keys, term))
+                continue
+            if context.solver.shapes(covered):
+                split.append(_KeyClass(rx.both(keys, rule.keys), covered))
+            split.append(_KeyClass(rx.both(keys, rule.other_keys), term))
+        split = [each for each in split if not is_empty(each.keys)]
+        if len(split) <= _MAX_KEY_CLASSES:
+            classes = split
+        else:
+            context.leave(rule.source)
+    return classes
+
+
+def _other_member(classes: list[_KeyClass], names: list[str], notation: Members) -> rx.Expr:
+    if not classes:
+        return rx.NOTHING
+    unlisted = rx.without(rx.choice(map(rx.text, names)))
+    return rx.choice(notation.other_member(rx.both(keys, unlisted), term) for keys, term in classes)
+
+
+def _counted(shape: Object, slots: list[Slot], separator: rx.Expr) -> rx.Expr | None:
+    last_count = shape.min_keys if shape.max_keys == UNBOUNDED else int(shape.max_keys)
+
+    def moves(state: tuple[int, int]) -> Iterator[tuple[rx.Expr, tuple[int, int]]]:
+        place, count = state
+        if place == len(slots):
+            return
+        slot = slots[place]
+        if count < shape.max_keys:
+            yield slot.member, (place + (slot.high == 1), min(count + 1, last_count))
+        if not slot.low:
+            yield rx.EMPTY, (place + 1, count)
+
+    return by_states((0, 0), moves, lambda state: state[0] == len(slots) and state[1] >= shape.min_keys, separator)

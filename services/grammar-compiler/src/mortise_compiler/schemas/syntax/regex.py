@@ -1,0 +1,119 @@
+"""Writes an expression, or a whole grammar that is regular, in the regex syntax of llguidance and outlines-core."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from mortise_compiler.schemas.regular import expressions as rx
+from mortise_compiler.schemas.regular import ranges
+from mortise_compiler.schemas.regular.automata import flattened
+from mortise_compiler.schemas.syntax.strings import quoted
+from mortise_compiler.schemas.syntax.symbols import Lexeme, Rule, Selection
+
+# A regex spells out each use of a rule. Past this size, rules are much quicker to compile.
+MAX_REGEX_LENGTH = 100_000
+# The regex parser of both engines nests 250 levels, and a group takes up to four.
+_MAX_GROUP_DEPTH = 50
+_MAX_WALK_DEPTH = 200
+_MAX_OPTIONS_TO_PERMUTE = 5
+_NEEDS_ESCAPE = re.compile(r"[^ -~]|[\\.+*?()|\[\]{}^$/]")
+_NEEDS_ESCAPE_IN_CLASS = re.compile(r"[^ -~]|[\\\[\]^/&~-]")
+
+
+class _NoRegexError(Exception):
+    pass
+
+
+class _Written(NamedTuple):
+    text: str
+    depth: int = 0
+
+
+class RegexWriter:
+    def __init__(self) -> None:
+        self._done: dict[rx.Expr, _Written | None] = {}
+
+    def write(self, expr: rx.Expr) -> str | None:
+        """None if it is recursive, too large or too deep, or has an intersection that cannot be flattened."""
+        try:
+            return self._write(expr, 0).text
+        except _NoRegexError:
+            return None
+
+    def _write(self, expr: rx.Expr, level: int) -> _Written:
+        if expr not in self._done and level <= _MAX_WALK_DEPTH:
+            self._done[expr] = None
+            written = self._spell(expr, level + 1)
+            if len(written.text) <= MAX_REGEX_LENGTH and written.depth <= _MAX_GROUP_DEPTH:
+                self._done[expr] = written
+        if (found := self._done.get(expr)) is None:
+            raise _NoRegexError
+        return found
+
+    def _spell(self, expr: rx.Expr, level: int) -> _Written:
+        """What it gives can stand in a sequence as it is."""
+        match expr:
+            case rx.Text():
+                return _Written(_NEEDS_ESCAPE.sub(_escape, expr.text))
+            case rx.Chars():
+                return _Written(_char_class(expr.ranges))
+            case rx.Concat() | rx.Choice():
+                return self._joined(expr, level)
+            case rx.Repeat():
+                text, depth = self._write(expr.part, level)
+                if not isinstance(expr.part, rx.Chars | rx.Choice) and len(text) > 1:
+                    text, depth = f"(?:{text})", depth + 1
+                return _Written(text + quantifier(expr), depth)
+            case Rule():
+                return self._write(expr.body, level)
+            case Lexeme() if content := flattened(expr.content):
+                return self._write(quoted(content) if expr.quoted else content, level)
+            case Selection() if len(expr.options) <= _MAX_OPTIONS_TO_PERMUTE:
+                return self._write(_permutations(expr, expr.options), level)
+        raise _NoRegexError
+
+    def _joined(self, expr: rx.Expr, level: int) -> _Written:
+        texts, depth, length = [], 0, 0
+        for part in rx.operands(expr):
+            written = self._write(part, level)
+            texts.append(written.text)
+            depth = max(depth, written.depth)
+            if (length := length + len(written.text)) > MAX_REGEX_LENGTH:
+                raise _NoRegexError
+        return (
+            _Written(f"(?:{'|'.join(texts)})", depth + 1)
+            if isinstance(expr, rx.Choice)
+            else _Written("".join(texts), depth)
+        )
+
+
+def quantifier(expr: rx.Repeat) -> str:
+    signs = {(0, None): "*", (1, None): "+", (0, 1): "?"}
+    return signs.get((expr.low, expr.high)) or f"{{{expr.low},{'' if expr.high is None else expr.high}}}"
+
+
+def _permutations(expr: Selection, unused: tuple[rx.Expr, ...]) -> rx.Expr:
+    count = len(expr.options) - len(unused) + 1
+    ways = []
+    for option in unused if count <= expr.high else ():
+        more = rx.concat(expr.separator, _permutations(expr, tuple(other for other in unused if other is not option)))
+        ways.append(rx.concat(option, rx.optional(more) if count >= expr.low else more))
+    return rx.choice(ways)
+
+
+@lru_cache(maxsize=1024)
+def _char_class(members: ranges.Ranges) -> str:
+    others = ranges.complement(members)
+    negated = 0 < len(others) < len(members)
+    spans = (
+        (chr(first), chr(last)) if first < last else (chr(first),) for first, last in (others if negated else members)
+    )
+    body = "".join("-".join(_NEEDS_ESCAPE_IN_CLASS.sub(_escape, end) for end in span) for span in spans)
+    return f"[^{body}]" if negated else f"[{body}]"
+
+
+def _escape(found: re.Match[str]) -> str:
+    point = ord(found[0])
+    if 0x20 <= point < 0x7F and found[0] != "/":
+        return "\\" + found[0]
+    return f"\\x{point:02X}" if point < 0x80 else f"\\x{{{point:X}}}"
