@@ -1,6 +1,20 @@
+from functools import cache
+
 import pytest
 
-from tests.worker.support import Rig, load, save_tiny_model
+from mortise_worker.native import build
+from tests.worker.support import ARCHITECTURES, Rig, load, save_tiny_model
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _native_libraries():
+    """Does nothing unless the C++ has changed since the install."""
+    build.build(build.SOURCES)
+
+
+@pytest.fixture(scope="session")
+def architecture_folder(tmp_path_factory):
+    return cache(lambda name: save_tiny_model(tmp_path_factory.mktemp(name), name.split("-")[0], **ARCHITECTURES[name]))
 
 
 @pytest.fixture(scope="session")

@@ -5,10 +5,10 @@ import random
 from dataclasses import dataclass, field
 
 import torch
-from mortise_grammar.matchers import create_matcher
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from mortise_grammar.matchers import create_matcher
 from mortise_worker.engine.core import Engine
 from mortise_worker.engine.request import Request
 from mortise_worker.loading import load_model
@@ -18,9 +18,31 @@ from mortise_worker.settings import ModelSettings
 END = 256
 VOCAB_SIZE = 272
 TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
+WINDOWED = {"use_sliding_window": True, "sliding_window": 21, "max_window_layers": 1}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "rope_theta": 10000.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+YARN = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 4.0, "original_max_position_embeddings": 256}
+ARCHITECTURES = {
+    "llama": {"num_key_value_heads": 4, "attention_bias": True, "mlp_bias": True, "shard_size": "100KB"},
+    "llama-3": {"tie_word_embeddings": True, "rope_parameters": LLAMA3_ROPE},
+    "mistral": {"sliding_window": None, "num_key_value_heads": 1, "head_dim": 64},
+    "mistral-window": {"sliding_window": 21},
+    "qwen2": {"rope_parameters": YARN},
+    "qwen2-window": WINDOWED,
+    "qwen3": {"head_dim": 96},
+    "qwen3-window": WINDOWED,
+    "smollm3": {"no_rope_layer_interval": 2},
+    "smollm3-window": {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 21},
+}
 
 
-def save_tiny_model(folder, family="llama", dtype=torch.float32, shard_size="1GB", **overrides):
+def save_tiny_model(folder, family="llama", dtype=torch.bfloat16, shard_size="1GB", **overrides):
     fields = {
         "vocab_size": VOCAB_SIZE,
         "hidden_size": 64,
@@ -28,6 +50,7 @@ def save_tiny_model(folder, family="llama", dtype=torch.float32, shard_size="1GB
         "num_hidden_layers": 2,
         "num_attention_heads": 4,
         "num_key_value_heads": 2,
+        "head_dim": 32,
         "max_position_embeddings": 1024,
         "initializer_range": 0.15,
         "bos_token_id": None,
@@ -39,6 +62,7 @@ def save_tiny_model(folder, family="llama", dtype=torch.float32, shard_size="1GB
     for parameter in model.parameters():
         if parameter.ndim == 1:  # biases and norms start as zeros and ones, which would hide their loss
             parameter.data += 0.2 * torch.randn_like(parameter)
+    model.lm_head.weight.data[END] = 0  # so that no greedy reply ends by chance
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
 
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
@@ -101,19 +125,19 @@ class Reply:
 class Rig:
     """A fresh engine over a loaded model, stepped by hand. It stands between the engine and the runner, to watch."""
 
-    def __init__(self, model, pages=None, max_batch_size=16, max_batch_tokens=256):
+    def __init__(self, model, pages=None, max_batch_size=16, max_batch_tokens=256, draft_tokens=0):
         self.model = model
         self.vocab_size = model.engine.runner.vocab_size
         self.page_count = pages or model.engine.runner.page_count
         self.steps = []
         self.before_step = lambda chunks: None
-        self.engine = Engine(self, model.tokens.token_set, 1024, max_batch_size, max_batch_tokens)
+        self.engine = Engine(self, model.tokens.token_set, 1024, max_batch_size, max_batch_tokens, draft_tokens)
         self.scheduler = self.engine.scheduler
 
-    def step(self, chunks):
+    def step(self, chunks, wanted=None):
         self.before_step(chunks)
         self.steps.append(list(chunks))
-        return self.model.engine.runner.step(chunks)
+        return self.model.engine.runner.step(chunks, wanted)
 
     @property
     def tokens_run(self):

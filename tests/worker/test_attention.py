@@ -16,7 +16,7 @@ def make_chunks(shapes):
     for prefix, own, count in shapes:
         pages = list(range(free, free + pages_for(own + count)))
         free += len(pages)
-        chunks.append(Chunk([0] * count, len(prefix) * PAGE_TOKENS + own, prefix + pages, sample=True))
+        chunks.append(Chunk([0] * count, len(prefix) * PAGE_TOKENS + own, prefix + pages, outputs=1))
     return chunks, free
 
 

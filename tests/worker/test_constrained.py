@@ -2,8 +2,8 @@ import json
 import re
 
 import pytest
-from mortise_grammar.matchers import GrammarError
 
+from mortise_grammar.matchers import GrammarError
 from mortise_worker.engine.request import Sampling
 from tests.worker.support import END, VOCAB_SIZE, Rig
 

@@ -92,7 +92,7 @@ def test_code_that_a_model_brings_is_not_run(folder, tiny):
 
 
 def test_the_context_is_cut_to_the_cache_and_the_log_says_so(tiny_folder, caplog):
-    assert load(tiny_folder, kv_cache_size=100 * 512).engine.context_length == 96
+    assert load(tiny_folder, kv_cache_size=100 * 1024).engine.context_length == 96
     assert "from 1024 tokens to the 96" in caplog.text
 
 

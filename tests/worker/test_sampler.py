@@ -16,7 +16,8 @@ LOGITS = [1.0, 2.5, -1.0, 2.0, 0.0, 1.5]
 
 def pick(logits=LOGITS, allowed=None, prompt=(0,), reply=(), top_logprobs=None, **sampling):
     request = Request(list(prompt), 100, Sampling(**sampling), top_logprobs=top_logprobs)
-    allowed = np.array(allowed or range(len(logits)), np.intp)
+    bits = np.isin(np.arange(-(-len(logits) // 32) * 32), allowed or range(len(logits)))
+    allowed = np.packbits(bits, bitorder="little").view(np.uint32)
     return sample(np.array(logits, np.float32), allowed, request, [*prompt, *reply])
 
 
@@ -34,10 +35,10 @@ def test_draws_follow_the_distribution_of_transformers(settings, warpers):
     scores = torch.tensor([LOGITS])
     for warper in warpers:
         scores = warper(None, scores)
-    counts = Counter(pick(seed=seed, **settings).id for seed in range(2000))
+    counts = Counter(pick(seed=seed, **settings).id for seed in range(4000))
     expected = scores.softmax(-1)[0].tolist()
     assert set(counts) == {token for token, share in enumerate(expected) if share}
-    assert [counts[token] / 2000 for token in range(len(LOGITS))] == pytest.approx(expected, abs=0.035)
+    assert [counts[token] / 4000 for token in range(len(LOGITS))] == pytest.approx(expected, abs=0.03)
 
 
 def test_randomness_depends_on_seed_choice_and_position_alone():

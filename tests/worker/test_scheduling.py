@@ -48,7 +48,7 @@ def test_a_long_prefill_stalls_no_stream(tiny):
         rig.engine.step()
         assert len(stream.ids) == count
     assert [sum(len(chunk.tokens) for chunk in step) for step in rig.steps] == [32] * 6 + [15]
-    assert [step[1].sample for step in rig.steps] == [False] * 6 + [True]
+    assert [step[1].outputs for step in rig.steps] == [0] * 6 + [1]
 
 
 def test_a_cancelled_request_leaves_before_the_next_step(tiny):

@@ -37,12 +37,28 @@ def model_flags(command: Command) -> Command:
             ),
             flag("--device", help="A torch device, such as cpu or cuda:1. By default the GPU, if there is one."),
             flag(
+                "--runner",
+                type=click.Choice(["auto", "native", "reference"]),
+                default="auto",
+                help="What runs the model. `auto` is the native runner where it can be used.",
+            ),
+            flag(
+                "--instruction-set",
+                type=click.Choice(["avx512_bf16", "avx512", "avx2", "portable"]),
+                help="For the native runner. By default the fastest that the processor has.",
+            ),
+            flag(
                 "--context-length",
                 type=_POSITIVE,
                 help="Most tokens of a prompt and its reply. By default the model's.",
             ),
             flag("--max-batch-size", type=_POSITIVE, help="Most requests in a step. By default 64, or 256 on a GPU."),
             flag("--max-batch-tokens", type=_POSITIVE, help="Most tokens in a step. By default 256, or 2048 on a GPU."),
+            flag(
+                "--draft-tokens",
+                type=click.IntRange(min=0),
+                help="A step with fewer requests than this is filled up with guessed tokens. By default 8.",
+            ),
             flag(
                 "--kv-cache-size",
                 type=_parse_size,

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from cachetools import LRUCache, TTLCache
+
 from mortise_grammar.index import CorruptArtifactError, FsmIndex
 from mortise_grammar.matchers import Matcher, create_matcher
 from mortise_grammar.vocabulary import Vocabulary

@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass
 
 import torch
-from mortise_grammar.vocabulary import Vocabulary
 
 from mortise_common.errors import NotEnoughMemoryError, StartupError, UnsupportedModelError
+from mortise_grammar.vocabulary import Vocabulary
 from mortise_worker import host
 from mortise_worker.engine.core import Engine
 from mortise_worker.memory import count_pages, format_size
@@ -15,15 +15,20 @@ from mortise_worker.model.checkpoint import Checkpoint
 from mortise_worker.model.files import ModelFiles, one_line
 from mortise_worker.model.tokens import Tokens
 from mortise_worker.runners.base import PAGE_TOKENS
-from mortise_worker.runners.precision import choose_device, choose_precision
-from mortise_worker.runners.reference import ReferenceRunner
+from mortise_worker.runners.native import plan_native
+from mortise_worker.runners.plan import RunnerPlan, UnsuitedError
+from mortise_worker.runners.precision import choose_device
+from mortise_worker.runners.reference import plan_reference
 from mortise_worker.settings import ModelSettings
 
 logger = logging.getLogger(__name__)
 
+# By the type of device. The reference runner takes whatever these do not.
+_TUNED_RUNNERS = {"cpu": plan_native}
 # Requests and tokens in a step. A CPU gains nothing from longer steps, and streams would stutter.
 _CPU_BATCH = (64, 256)
 _ACCELERATOR_BATCH = (256, 2048)
+_DRAFT_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -50,16 +55,15 @@ def load_model(settings: ModelSettings) -> LoadedModel:
     except Exception as error:
         raise UnsupportedModelError(f"cannot use the tokenizer of {settings.model}: {one_line(error)}") from None
 
-    precision = choose_precision(settings.dtype, device, architecture.stored_dtype)
+    plan = _plan_runner(architecture, settings, device)
     batch_size, batch_tokens = _CPU_BATCH if device.type == "cpu" else _ACCELERATOR_BATCH
     batch_size = settings.max_batch_size or batch_size
     batch_tokens = settings.max_batch_tokens or max(batch_tokens, batch_size)
-    token_bytes = architecture.cache_bytes_per_token(precision.compute)
     on_host = device.type in ("cpu", "mps")
     page_count = count_pages(
         free=host.free_memory() if on_host else torch.accelerator.get_memory_info(device)[0],
-        weight_bytes=architecture.weight_bytes(precision.weights),
-        token_bytes=token_bytes,
+        weight_bytes=plan.weight_bytes,
+        token_bytes=plan.token_bytes,
         context_length=context_length,
         max_batch_size=batch_size,
         requested=settings.kv_cache_size,
@@ -67,9 +71,9 @@ def load_model(settings: ModelSettings) -> LoadedModel:
     )
 
     checkpoint = Checkpoint(files)
-    logger.info("Loading %s on %s in %s, with %d threads.", settings.model, device, precision, torch.get_num_threads())
+    logger.info("Loading %s on %s, with %d threads.", settings.model, plan.description, torch.get_num_threads())
     try:
-        runner = ReferenceRunner(architecture, checkpoint, precision, device, page_count)
+        runner = plan.load(checkpoint, page_count)
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise NotEnoughMemoryError(f"not enough memory for {settings.model}: {one_line(error)}") from None
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -78,9 +82,10 @@ def load_model(settings: ModelSettings) -> LoadedModel:
         ) from None
     host.return_freed_memory()
 
-    engine = Engine(runner, tokens.token_set, context_length, batch_size, batch_tokens)
+    draft_tokens = _DRAFT_TOKENS if settings.draft_tokens is None else settings.draft_tokens
+    engine = Engine(runner, tokens.token_set, context_length, batch_size, batch_tokens, draft_tokens)
     capacity = page_count * PAGE_TOKENS
-    logger.info("The KV cache holds %d tokens in %s.", capacity, format_size(capacity * token_bytes))
+    logger.info("The KV cache holds %d tokens in %s.", capacity, format_size(capacity * plan.token_bytes))
     if engine.context_length < context_length:
         logger.warning(
             "The context is cut from %d tokens to the %d that the KV cache holds. Raise --kv-cache-size for more.",
@@ -88,3 +93,17 @@ def load_model(settings: ModelSettings) -> LoadedModel:
             engine.context_length,
         )
     return LoadedModel(settings.model, engine, tokens, vocabulary)
+
+
+def _plan_runner(architecture: Architecture, settings: ModelSettings, device: torch.device) -> RunnerPlan:
+    plan_tuned = _TUNED_RUNNERS.get(device.type)
+    if settings.runner == "native" and not plan_tuned:
+        raise StartupError(f"cannot use the native runner: there is none for {device.type} devices")
+    if plan_tuned and settings.runner != "reference":
+        try:
+            return plan_tuned(architecture, settings)
+        except UnsuitedError as error:
+            if settings.runner == "native" or settings.instruction_set:
+                raise StartupError(f"cannot use the native runner: {error}") from None
+            logger.warning("Using the reference runner, which is slower. The native one is of no use, as %s.", error)
+    return plan_reference(architecture, settings, device)

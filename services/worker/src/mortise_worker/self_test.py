@@ -3,9 +3,8 @@
 import asyncio
 import re
 
-from mortise_grammar.vocabulary import Vocabulary
-
 from mortise_common.errors import MortiseError, StartupError
+from mortise_grammar.vocabulary import Vocabulary
 from mortise_worker.engine.loop import StepLoop
 from mortise_worker.engine.request import Request
 from mortise_worker.grammars import Grammars

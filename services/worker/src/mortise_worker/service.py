@@ -10,9 +10,9 @@ from contextlib import aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, NoReturn
 
 import grpc
-from mortise_grammar.store import RedisStore
 
 from mortise_common.rpc import RpcServer, open_channel
+from mortise_grammar.store import RedisStore
 from mortise_proto.v1 import compiler_pb2, compiler_pb2_grpc, worker_pb2_grpc
 from mortise_worker import host
 from mortise_worker.engine.loop import StepLoop

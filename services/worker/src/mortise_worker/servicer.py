@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import grpc
-from mortise_grammar.matchers import GrammarError, Matcher
 
 from mortise_common.errors import InvalidRequestError, MortiseError, OverloadedError, UnavailableError
+from mortise_grammar.matchers import GrammarError, Matcher
 from mortise_proto.v1 import model_pb2, worker_pb2, worker_pb2_grpc
 from mortise_worker.engine.loop import StepLoop
 from mortise_worker.engine.request import Request, Sampling, Update

@@ -11,8 +11,11 @@ class ModelSettings:
     revision: str | None = None
     dtype: str = "auto"
     device: str | None = None
+    runner: str = "auto"
+    instruction_set: str | None = None
     context_length: int | None = None
     max_batch_size: int | None = None
     max_batch_tokens: int | None = None
+    draft_tokens: int | None = None
     kv_cache_size: int | None = None
     threads: int | None = None

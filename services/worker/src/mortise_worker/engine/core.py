@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
-from mortise_grammar.matchers import Matcher
+import numpy as np
 
 from mortise_common.errors import ContextLengthError, InvalidRequestError, MortiseError
+from mortise_grammar.matchers import Matcher
 from mortise_worker.engine.pages import PagePool
 from mortise_worker.engine.request import GenerationError, Request, Update
 from mortise_worker.engine.scheduler import Scheduler, Step
@@ -18,11 +20,17 @@ logger = logging.getLogger(__name__)
 
 class Engine:
     def __init__(
-        self, runner: Runner, token_set: TokenSet, context_length: int, max_batch_size: int, max_batch_tokens: int
+        self,
+        runner: Runner,
+        token_set: TokenSet,
+        context_length: int,
+        max_batch_size: int,
+        max_batch_tokens: int,
+        draft_tokens: int,
     ) -> None:
         # A request that passes `check` must fit the cache by itself, or it would wait for ever.
         self.context_length = min(context_length, runner.page_count * PAGE_TOKENS)
-        self.scheduler = Scheduler(PagePool(runner.page_count), max_batch_size, max_batch_tokens)
+        self.scheduler = Scheduler(PagePool(runner.page_count), max_batch_size, max_batch_tokens, draft_tokens)
         self.runner = runner
         self._token_set = token_set
 
@@ -79,10 +87,16 @@ class Engine:
         self._deliver(step)
 
     def _run(self, step: Step) -> None:
-        rows = self.runner.step([chunk for _, chunk in step])
-        for sequence, logits in zip((sequence for sequence, chunk in step if chunk.sample), rows, strict=True):
+        sampling = [(sequence, chunk) for sequence, chunk in step if chunk.outputs]
+        # What a grammar allows after a drafted token is not known yet.
+        known = sampling and all(chunk.outputs == 1 for _, chunk in sampling)
+        wanted = reduce(np.bitwise_or, (sequence.allowed for sequence, _ in sampling)) if known else None
+        logits = self.runner.step([chunk for _, chunk in step], wanted)
+        for sequence, chunk in sampling:
+            own, logits = logits[: chunk.outputs], logits[chunk.outputs :]
             try:
-                sequence.extend(logits)
+                if right := sequence.extend(own, chunk.tokens[len(chunk.tokens) + 1 - chunk.outputs :]):
+                    self.scheduler.pages.fill(sequence, sequence.computed + right)
             except Exception as error:
                 if not isinstance(error, MortiseError):
                     logger.exception("Request %r failed.", sequence.request.request_id)
@@ -100,7 +114,7 @@ class Engine:
             return
         # Others may count on pages that it never wrote.
         self.scheduler.start_over()
-        self.runner.step([Chunk([0], 0, [0], sample=True)])  # raises if the fault is the device's
+        self.runner.step([Chunk([0], 0, [0], outputs=1)])  # raises if the fault is the device's
 
     def _deliver(self, step: Step) -> None:
         # In this order, whoever hears of the end finds the place already free.

@@ -8,9 +8,8 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import replace
 
-from mortise_grammar.matchers import Matcher
-
 from mortise_common.errors import OverloadedError, UnavailableError
+from mortise_grammar.matchers import Matcher
 from mortise_worker.engine.core import Engine
 from mortise_worker.engine.request import Request, Update
 from mortise_worker.engine.sequence import Sequence

@@ -44,8 +44,8 @@ class PagePool:
         sequence.computed = len(cached) * PAGE_TOKENS
         return self.grow(sequence)
 
-    def grow(self, sequence: Sequence) -> bool:
-        missing = pages_for(len(sequence.tokens)) - len(sequence.pages)
+    def grow(self, sequence: Sequence, draft_tokens: int = 0) -> bool:
+        missing = pages_for(len(sequence.tokens) + draft_tokens) - len(sequence.pages)
         if missing > self.available:
             return False
         for _ in range(missing):
@@ -55,7 +55,7 @@ class PagePool:
         return True
 
     def fill(self, sequence: Sequence, end: int) -> None:
-        """Notes that the coming step computes the sequence up to `end`.
+        """Notes that the sequence is computed up to `end`, or will be by the coming step.
 
         Its full pages can be shared at once, by sequences of that very step too: a runner writes before it reads.
         """

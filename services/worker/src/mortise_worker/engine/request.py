@@ -42,6 +42,12 @@ class Sampling:
             if not (math.isfinite(value) and least <= value <= most):
                 raise InvalidRequestError(f"{name} must be a finite number from {least} to {most}, not {value}", name)
 
+    @property
+    def adjusts(self) -> bool:
+        """Some penalty or bias changes the logits."""
+        repeats = self.repetition_penalty not in (0, 1)
+        return repeats or bool(self.frequency_penalty or self.presence_penalty or self.logit_bias)
+
 
 @dataclass(frozen=True)
 class Request:

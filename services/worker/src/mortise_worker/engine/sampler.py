@@ -1,88 +1,115 @@
 """Picks a token from one row of logits.
 
-The noise for a token depends on the seed, the choice, the position and the token's id alone. The highest noisy score
-wins (the Gumbel-max trick), so the rounding that differs from batch to batch changes a reply only at a near tie.
+Tokens race: each gets a random time, divided by its weight, and the earliest wins. The times depend on the seed, the
+choice and the position alone, so the rounding that may differ from batch to batch changes a reply only at a near tie.
+The race has two rounds, between groups of tokens and then within the winner, which takes far fewer random numbers.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mortise_worker.engine.request import GenerationError, Logprobs, Request, Sampling, Token
+from mortise_worker.runners.base import Mask
 
-Ids = NDArray[np.intp]
-Scores = NDArray[np.float64]
+Scores = NDArray[np.float32]
+
+_LARGEST = float(np.finfo(np.float32).max)
+_NEVER = np.float32(-np.inf)
 
 
-def sample(logits: NDArray[np.float32], allowed: Ids, request: Request, tokens: list[int]) -> Token:
-    """`allowed` is sorted. `tokens` holds the prompt and the reply so far."""
+def allows(mask: Mask, token: int) -> bool:
+    return bool(int(mask[token >> 5]) >> (token & 31) & 1)
+
+
+def sample(logits: Scores, allowed: Mask, request: Request, tokens: list[int]) -> Token:
+    """`tokens` holds the prompt and the reply so far."""
     sampling = request.sampling
-    # Doubles, so that no temperature or penalty that fits a float can overflow them.
-    scores = logits.take(allowed).astype(np.float64)
-    if not (finite := np.isfinite(scores)).all():
-        allowed, scores = allowed[finite], scores[finite]
-    if not len(allowed):
-        raise GenerationError("the model gave no finite score to any allowed token: try another --dtype")
+    greedy = sampling.temperature == 0 or sampling.top_k == 1
+    if greedy and not sampling.adjusts and request.top_logprobs is None:
+        best = int(logits.argmax())
+        if allows(allowed, best) and np.isfinite(logits[best]):
+            return Token(best)
 
-    adjusted = _adjust(scores.copy(), allowed, request, tokens)
-    if sampling.temperature == 0 or sampling.top_k == 1:
-        winner = int(adjusted.argmax())
-    else:
-        adjusted = (adjusted - adjusted.max()) / sampling.temperature
-        kept = np.flatnonzero(adjusted >= _lowest_kept(adjusted, sampling))
-        noise = _noise(sampling, len(tokens) - len(request.prompt), allowed[kept])
-        winner = int(kept[(adjusted[kept] + noise).argmax()])
-
-    logprobs = None if request.top_logprobs is None else _logprobs(scores, allowed, winner, request.top_logprobs)
-    return Token(int(allowed[winner]), logprobs=logprobs)
+    # Differences of extreme scores may overflow, to the infinity that is meant.
+    with np.errstate(over="ignore"):
+        scores = _masked(logits, allowed)
+        adjusted = _adjusted(scores, request, tokens) if sampling.adjusts else scores
+        if greedy:
+            winner = int(adjusted.argmax())
+        else:
+            winner = _race(_weights(adjusted, sampling), sampling, len(tokens) - len(request.prompt))
+        wanted = request.top_logprobs
+        return Token(winner, logprobs=None if wanted is None else _logprobs(scores, winner, wanted))
 
 
-def _adjust(scores: Scores, allowed: Ids, request: Request, tokens: list[int]) -> Scores:
-    sampling = request.sampling
-    if (penalty := sampling.repetition_penalty) not in (0, 1):
-        places, _ = _locate(allowed, np.unique(tokens))
-        scores[places] *= np.where(scores[places] > 0, 1 / penalty, penalty)
-    if sampling.frequency_penalty or sampling.presence_penalty:
-        seen, counts = np.unique(np.array(tokens[len(request.prompt) :], np.intp), return_counts=True)
-        places, found = _locate(allowed, seen)
-        scores[places] -= counts[found] * sampling.frequency_penalty + sampling.presence_penalty
-    if bias := sampling.logit_bias:
-        places, found = _locate(allowed, np.fromiter(bias, np.intp))
-        scores[places] += np.fromiter(bias.values(), np.float64)[found]
+def _masked(logits: Scores, allowed: Mask) -> Scores:
+    """Has a score for each bit of the mask, which may be more than there are logits."""
+    hidden = np.unpackbits((~allowed).view(np.uint8), bitorder="little").view(np.bool_)
+    scores = np.full(len(hidden), _NEVER)
+    scores[: len(logits)] = logits
+    np.copyto(scores, _NEVER, where=hidden)
+    if not np.isfinite(scores.max()):
+        scores[~np.isfinite(scores)] = _NEVER
+        if scores.max() == _NEVER:
+            raise GenerationError("the model gave no finite score to any allowed token: try another --dtype")
     return scores
 
 
-def _locate(allowed: Ids, ids: Ids) -> tuple[Ids, NDArray[np.bool_]]:
-    """The places in `allowed` of the ids that it has, and which ids those are."""
-    places = np.minimum(allowed.searchsorted(ids), len(allowed) - 1)
-    found = allowed[places] == ids
-    return places[found], found
+def _adjusted(scores: Scores, request: Request, tokens: list[int]) -> Scores:
+    sampling, scores = request.sampling, scores.copy()
+
+    def change(ids: NDArray[np.intp], values: NDArray[np.float64]) -> None:
+        # Worked out in doubles and then clipped, so that no setting bans a token or allows one.
+        scores[ids] = np.where(scores[ids] == _NEVER, _NEVER, values.clip(-_LARGEST, _LARGEST))
+
+    if (penalty := sampling.repetition_penalty) not in (0, 1):
+        ids = np.array(tokens, np.intp)
+        change(ids, scores[ids] * np.where(scores[ids] > 0, 1 / penalty, penalty))
+    if sampling.frequency_penalty or sampling.presence_penalty:
+        ids, counts = np.unique(np.array(tokens[len(request.prompt) :], np.intp), return_counts=True)
+        change(ids, scores[ids] - (counts * float(sampling.frequency_penalty) + sampling.presence_penalty))
+    if bias := sampling.logit_bias:
+        ids = np.fromiter(bias, np.intp)
+        change(ids, scores[ids] + np.fromiter(bias.values(), np.float64))
+    return scores
 
 
-def _lowest_kept(scores: Scores, sampling: Sampling) -> float:
-    """Applies top_k, top_p and min_p, in that order, to scores whose maximum is zero."""
-    lowest = -np.inf
-    if 0 < sampling.top_k < len(scores):
-        scores = np.partition(scores, -sampling.top_k)[-sampling.top_k :]
-        lowest = scores[0]
+def _weights(scores: Scores, sampling: Sampling) -> Scores:
+    """The largest is 1. Applies the temperature, top_k, top_p and min_p, in that order."""
+    weights = scores - scores.max()
+    if sampling.temperature != 1:
+        weights /= max(sampling.temperature, 1e-37)
+    np.exp(weights, out=weights)
+    least, rivals = sampling.min_p, weights
+    if 0 < sampling.top_k < len(weights):
+        rivals = np.partition(weights, -sampling.top_k)[-sampling.top_k :]
+        least = max(least, rivals[0])
     if 0 < sampling.top_p < 1:
-        ranked = np.sort(scores)[::-1]
-        mass = np.exp(ranked).cumsum()
-        lowest = ranked[mass.searchsorted(sampling.top_p * mass[-1])]
-    if sampling.min_p:
-        lowest = max(lowest, np.log(sampling.min_p))
-    return float(lowest)
+        total = rivals.sum()
+        # All that are lighter than this cannot make up the tail together, and need no sorting.
+        ranked = np.sort(rivals[rivals >= min(1, (1 - sampling.top_p) * total / len(rivals))])[::-1]
+        last = ranked.cumsum(dtype=np.float64).searchsorted(sampling.top_p * total)
+        least = max(least, ranked[min(last, len(ranked) - 1)])
+    if least:
+        weights *= weights >= least
+    return weights
 
 
-def _noise(sampling: Sampling, position: int, ids: Ids) -> Scores:
+def _race(weights: Scores, sampling: Sampling, position: int) -> int:
+    groups = weights.reshape(32, -1)  # in its columns
+    count = groups.shape[1]
     random = np.random.default_rng(np.random.SeedSequence(sampling.seed, spawn_key=(sampling.choice, position)))
-    with np.errstate(divide="ignore"):
-        return -np.log(-np.log(random.random(int(ids[-1]) + 1)[ids]))
+    times = random.standard_exponential(count + 32) + 1e-300
+    group = int((groups.sum(axis=0) / times[:count]).argmax())
+    return int((groups[:, group] / times[count:]).argmax()) * count + group
 
 
-def _logprobs(scores: Scores, allowed: Ids, winner: int, alternatives: int) -> Logprobs:
-    scores = scores - scores.max()
-    scores -= np.log(np.exp(scores).sum())
+def _logprobs(scores: Scores, winner: int, alternatives: int) -> Logprobs:
+    peak = float(scores.max())
+    log_total = float(np.log(np.exp(scores - peak).sum()))
     count = min(alternatives, len(scores))
-    top = np.sort(np.argpartition(-scores, count - 1)[:count])
-    top = top[np.argsort(-scores[top], kind="stable")]
-    return Logprobs(float(scores[winner]), allowed[top].tolist(), scores[top].tolist())
+    least = max(np.partition(scores, -count)[-count], -_LARGEST) if count else np.inf
+    top = np.flatnonzero(scores >= least)
+    top = top[np.argsort(-scores[top], kind="stable")[:count]]
+    logprobs = (scores[[winner, *top]].astype(np.float64) - peak - log_total).tolist()
+    return Logprobs(logprobs[0], top.tolist(), logprobs[1:])

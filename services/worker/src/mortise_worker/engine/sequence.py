@@ -4,18 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from mortise_grammar.matchers import GrammarError, Matcher
 from numpy.typing import NDArray
 
+from mortise_grammar.matchers import GrammarError, Matcher
+from mortise_worker.engine.drafts import Drafter
 from mortise_worker.engine.request import FinishReason, Logprobs, Request, Token, Update
-from mortise_worker.engine.sampler import Ids, sample
+from mortise_worker.engine.sampler import allows, sample
+from mortise_worker.runners.base import Mask
 
 
 @dataclass(frozen=True)
 class TokenSet:
-    """The ids that the tokenizer defines, sorted, which may be fewer than the model has logits for."""
+    """The ids that the tokenizer defines, which may be fewer than the model has logits for."""
 
-    defined: Ids
+    defined: Mask
     ends: frozenset[int]
 
 
@@ -30,6 +32,8 @@ class Sequence:
         self.finish: FinishReason | None = None
         self.error: Exception | None = None
         self.cancelled = False
+        # What the model may choose next.
+        self.allowed = token_set.defined
 
         self.pages: list[int] = []
         self.page_keys: list[bytes] = []
@@ -41,6 +45,7 @@ class Sequence:
         self._token_set = token_set
         self._matcher = matcher
         self._deliver = deliver
+        self._drafter = Drafter()
         self._reply: list[Token] = []  # without the resumed tokens
         self._sent = 0
         self._closed_early = False
@@ -50,11 +55,24 @@ class Sequence:
     def done(self) -> bool:
         return self.cancelled or self.finish is not None or self.error is not None
 
-    def extend(self, logits: NDArray[np.float32]) -> None:
-        """Adds the model's choice, and then all that the grammar forces."""
-        token = sample(logits, self._allowed(), self.request, self.tokens)
-        self._append([token])
-        self._take([token.id])
+    def draft(self, most: int) -> list[int]:
+        """A guess at the next tokens."""
+        guess = self._drafter.guess(self.tokens, min(most, self._budget - 1))
+        return guess if guess and allows(self.allowed, guess[0]) else []
+
+    def extend(self, logits: NDArray[np.float32], draft: list[int]) -> int:
+        """Adds the model's choice and all that the grammar then forces, and again for as long as the draft was right.
+
+        Takes the logits before each token of the draft and after the last. Returns how many of them were right.
+        """
+        length = len(self.tokens)
+        added: list[int] = []
+        while not self.done and added == draft[: len(added)]:
+            token = sample(logits[len(added)], self.allowed, self.request, self.tokens)
+            self._append([token])
+            self._take([token.id])
+            added = self.tokens[length:]
+        return next((place for place, token in enumerate(added) if draft[place : place + 1] != [token]), len(added))
 
     def flush(self) -> None:
         """Delivers the tokens that are final: closing on budget may yet replace the newest."""
@@ -84,6 +102,10 @@ class Sequence:
         elif self._budget <= 0:
             self._closed_early = matcher is not None and self._close(matcher)
             self.finish = "stop" if self._closed_early else "length"
+        elif matcher:
+            self.allowed = matcher.mask()
+            if not self.allowed.any():
+                raise GrammarError("the grammar allows no token here")
 
     def _close(self, matcher: Matcher) -> bool:
         if (ending := matcher.close()) is None or (kept := self._settled(matcher)) < 0:
@@ -99,11 +121,3 @@ class Sequence:
         wanted = self.request.top_logprobs
         logprobs = None if wanted is None else Logprobs(0.0, [token][:wanted], [0.0][:wanted])
         return Token(token, forced=True, logprobs=logprobs)
-
-    def _allowed(self) -> Ids:
-        if self._matcher is None:
-            return self._token_set.defined
-        allowed = np.flatnonzero(np.unpackbits(self._matcher.mask().view(np.uint8), bitorder="little").view(np.bool_))
-        if not len(allowed):
-            raise GrammarError("the grammar allows no token here")
-        return allowed

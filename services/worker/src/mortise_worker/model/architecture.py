@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
-from transformers import AutoConfig
+from transformers import AutoConfig, AutoModel
 
 from mortise_common.errors import ModelNotFoundError, UnsupportedModelError
 from mortise_worker.model.files import ModelFiles, one_line
@@ -54,13 +54,24 @@ class Architecture:
             stored_dtype=config.dtype or torch.float32,
         )
 
-    def weight_bytes(self, dtype: torch.dtype) -> int:
-        """Of the linear layers in this type, and the embedding as it is stored. The rest is negligible."""
+    @property
+    def layer_weights(self) -> int:
+        """How many numbers the matrices of all layers hold. Norms and biases are negligible."""
         width: int = self.config.hidden_size
         inner: int = self.config.intermediate_size
-        layer = width * (2 * (self.heads + self.key_heads) * self.head_size + 3 * inner)
-        table = self.vocab_size * width
-        return (self.layers * layer + table) * dtype.itemsize + table * self.stored_dtype.itemsize
+        return self.layers * width * (2 * (self.heads + self.key_heads) * self.head_size + 3 * inner)
+
+    @property
+    def table_weights(self) -> int:
+        width: int = self.config.hidden_size
+        return self.vocab_size * width
+
+    def empty_model(self, **options: Any) -> Any:
+        """transformers' model without its output head, and with no memory behind its weights."""
+        with torch.device("meta"):
+            model = AutoModel.from_config(self.config, **options)  # type: ignore[no-untyped-call]
+        model.rotary_emb = type(model.rotary_emb)(self.config)
+        return model
 
     def cache_bytes_per_token(self, dtype: torch.dtype) -> int:
         return self.layers * 2 * self.key_heads * self.head_size * dtype.itemsize

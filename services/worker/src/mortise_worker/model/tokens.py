@@ -37,7 +37,9 @@ class Tokens:
         defined = {token for token in ids.values() if token < vocab_size}
         if not (end_tokens := frozenset(defined & ends)):
             raise UnsupportedModelError(f"the model {files.source} names no end token")
-        token_set = TokenSet(np.array(sorted(defined), np.intp), end_tokens)
+        bits = np.zeros(-(-vocab_size // 32) * 32, np.bool_)
+        bits[list(defined)] = True
+        token_set = TokenSet(np.packbits(bits, bitorder="little").view(np.uint32), end_tokens)
         return cls(definition, token_set, _chat_template(files, settings), special_tokens)
 
 

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 PAGE_TOKENS = 16
 
+# A bit for each token.
+Mask = NDArray[np.uint32]
+
 
 def pages_for(tokens: int) -> int:
     return -(-tokens // PAGE_TOKENS)
@@ -22,8 +25,8 @@ class Chunk:
     start: int
     # The sequence's pages, in order. They reach at least to the chunk's end.
     pages: list[int]
-    # Logits are wanted for the last token.
-    sample: bool
+    # Logits are wanted for this many of its last tokens.
+    outputs: int
 
     @property
     def end(self) -> int:
@@ -36,9 +39,10 @@ class Runner(Protocol):
     vocab_size: int
     page_count: int
 
-    def step(self, chunks: Sequence[Chunk]) -> NDArray[np.float32]:
-        """Stores the chunks' keys and values, and returns a row of logits for each chunk that samples.
+    def step(self, chunks: Sequence[Chunk], wanted: Mask | None = None) -> NDArray[np.float32]:
+        """Stores the chunks' keys and values, and returns a row of logits for each of their outputs.
 
         A chunk may attend to pages that an earlier chunk of the same step writes. Running a chunk again is harmless.
+        A token that is not `wanted` may get minus infinity in place of its logit.
         """
         ...

@@ -3,23 +3,34 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
-from transformers import AutoModel
 
 from mortise_worker.model.architecture import Architecture
 from mortise_worker.model.checkpoint import Checkpoint
 from mortise_worker.runners.attention import ATTENTION, PagedStep
-from mortise_worker.runners.base import PAGE_TOKENS, Chunk
-from mortise_worker.runners.precision import Precision, pack_linear
+from mortise_worker.runners.base import PAGE_TOKENS, Chunk, Mask
+from mortise_worker.runners.plan import RunnerPlan
+from mortise_worker.runners.precision import Precision, choose_precision, pack_linear
+from mortise_worker.settings import ModelSettings
 
 _EMBEDDING = "model.embed_tokens.weight"
 # Packing a matrix takes one core, and holds an unpacked copy meanwhile.
 _MOST_PACKING_THREADS = 4
+
+
+def plan_reference(architecture: Architecture, settings: ModelSettings, device: torch.device) -> RunnerPlan:
+    precision = choose_precision(settings.dtype, device, architecture.stored_dtype)
+    packed = (architecture.layer_weights + architecture.table_weights) * precision.weights.itemsize
+    return RunnerPlan(
+        description=f"the reference runner ({device}, {precision})",
+        weight_bytes=packed + architecture.table_weights * architecture.stored_dtype.itemsize,
+        token_bytes=architecture.cache_bytes_per_token(precision.compute),
+        load=lambda checkpoint, page_count: ReferenceRunner(architecture, checkpoint, precision, device, page_count),
+    )
 
 
 class ReferenceRunner:
@@ -54,7 +65,7 @@ class ReferenceRunner:
         )
 
     @torch.inference_mode()
-    def step(self, chunks: Sequence[Chunk]) -> NDArray[np.float32]:
+    def step(self, chunks: Sequence[Chunk], wanted: Mask | None = None) -> NDArray[np.float32]:
         tokens = torch.tensor([[token for chunk in chunks for token in chunk.tokens]], device=self._device)
         positions = torch.tensor(
             [[at for chunk in chunks for at in range(chunk.start, chunk.end)]], device=self._device
@@ -68,17 +79,17 @@ class ReferenceRunner:
                 paged_step=PagedStep(self._cache, chunks, self._heads, self._share_prefixes),
             ).last_hidden_state
         ends = accumulate(len(chunk.tokens) for chunk in chunks)
-        if not (rows := [end - 1 for chunk, end in zip(chunks, ends, strict=True) if chunk.sample]):
+        rows = [row for chunk, end in zip(chunks, ends, strict=True) for row in range(end - chunk.outputs, end)]
+        if not rows:
             return np.empty((0, self.vocab_size), np.float32)
         logits: NDArray[np.float32] = self._head(hidden[0, rows]).float().cpu().numpy()
         return logits
 
     def _load_layers(self, architecture: Architecture, checkpoint: Checkpoint) -> nn.Module:
         """Fills an empty model one tensor at a time, so that it never exists unpacked."""
-        with torch.device("meta"):
-            model: Any = AutoModel.from_config(architecture.config, attn_implementation=ATTENTION)  # type: ignore[no-untyped-call]
+        model = architecture.empty_model(attn_implementation=ATTENTION)
         model.embed_tokens = None
-        model.rotary_emb = type(model.rotary_emb)(architecture.config).to(self._device)
+        model.rotary_emb.to(self._device)
 
         def load(path: str, module: nn.Module) -> None:
             tensors = {
