@@ -3,22 +3,22 @@ ARG BASE_IMAGE=docker.io/library/python:3.12-slim
 
 FROM ${BASE_IMAGE} AS installer
 ARG INDEX_FLAGS=""
-WORKDIR /source
-COPY scripts/install-in-image.sh /usr/local/bin/
-RUN install-in-image.sh installer
+COPY scripts/install-in-image.sh /installer/step
+RUN /installer/step installer
+
+# Buildah 1.28 mounts a stage without its last step, if that step was cached.
+FROM installer AS tools
 
 FROM installer AS package
 ARG INDEX_FLAGS=""
-COPY . .
-RUN install-in-image.sh package
-
-FROM installer AS dependencies
-ARG INDEX_FLAGS=""
-COPY pyproject.toml .
-RUN install-in-image.sh dependencies operator
+COPY . /source
+RUN MORTISE_NATIVE=skip /installer/step package
+RUN /installer/step requirements operator
 
 FROM ${BASE_IMAGE}
-COPY --from=dependencies /opt/mortise /opt/mortise
+ARG INDEX_FLAGS=""
+COPY --from=package /requirements.txt /opt/mortise/
+RUN --mount=type=bind,from=tools,source=/installer,target=/installer /installer/step dependencies
 COPY --from=package /package /opt/mortise
 ENV PATH=/opt/mortise/bin:$PATH HOME=/tmp USER=mortise PYTHONUNBUFFERED=1
 USER 65532:65532

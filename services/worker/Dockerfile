@@ -1,26 +1,31 @@
-# Built from the repository's root by scripts/images.sh. The base needs Python 3.11 or later with venv.
+# Built from the repository's root by scripts/images.sh. The base needs Python 3.11 or later with venv,
+# and g++ or apt-get, for the CPU kernels.
 ARG BASE_IMAGE=docker.io/library/python:3.12-slim
+# `cpu`, or a CUDA version such as `cu130`. Empty takes the torch of the package index, which is a CUDA build.
+ARG TORCH_BACKEND=cpu
 
 FROM ${BASE_IMAGE} AS installer
 ARG INDEX_FLAGS=""
-WORKDIR /source
-COPY scripts/install-in-image.sh /usr/local/bin/
-RUN install-in-image.sh installer
+COPY scripts/install-in-image.sh /installer/step
+RUN /installer/step installer
+
+# Buildah 1.28 mounts a stage without its last step, if that step was cached.
+FROM installer AS tools
 
 FROM installer AS package
 ARG INDEX_FLAGS=""
-COPY . .
-RUN install-in-image.sh package
-
-FROM installer AS dependencies
-ARG INDEX_FLAGS=""
-# `cpu`, or a CUDA version such as `cu130`. Empty takes the torch of the package index, which is a CUDA build.
-ARG TORCH_BACKEND=cpu
-COPY pyproject.toml .
-RUN install-in-image.sh dependencies worker ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND}
+ARG TORCH_BACKEND
+RUN command -v g++ || { apt-get update -qq && apt-get install -qq --no-install-recommends g++ >/dev/null; }
+COPY . /source
+RUN MORTISE_NATIVE=require /installer/step package
+RUN /installer/step requirements worker ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND}
 
 FROM ${BASE_IMAGE}
-COPY --from=dependencies /opt/mortise /opt/mortise
+ARG INDEX_FLAGS=""
+ARG TORCH_BACKEND
+COPY --from=package /requirements.txt /opt/mortise/
+RUN --mount=type=bind,from=tools,source=/installer,target=/installer \
+    /installer/step dependencies ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND}
 COPY --from=package /package /opt/mortise
 # Some platforms, such as GKE, mount the GPU driver at /usr/local/nvidia.
 ENV PATH=/opt/mortise/bin:$PATH HOME=/tmp USER=mortise PYTHONUNBUFFERED=1 \
