@@ -4,6 +4,6 @@ description: An OpenAI-compatible inference gateway whose tool calls and structu
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# For the sleep action of preStop hooks.
+# For the sleep action of preStop hooks, and ValidatingAdmissionPolicy.
 kubeVersion: ">=1.30.0-0"
 keywords: [llm, inference, openai, structured-output, tool-calling]

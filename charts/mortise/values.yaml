@@ -31,6 +31,8 @@ gateway:
   holdSeconds: 600
   # How long a gateway that is being replaced may take to finish its requests.
   drainSeconds: 120
+  # Limit the gateway's writes to the annotation that wakes a model. It needs the right to create cluster-wide objects.
+  admissionPolicy: true
   service:
     type: ClusterIP
     port: 80
