@@ -18,8 +18,6 @@ from mortise_gateway.tool_formats.formats import ALIASES, FORMATS, GENERIC
 from mortise_grammar.vocabulary import Vocabulary
 from mortise_proto.v1.worker_pb2 import ModelDescription
 
-THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
-
 
 class Model:
     """Takes a second or two to build, so build it off the event loop."""
@@ -51,10 +49,12 @@ class Model:
                 tool_prompt = compile_template(spec.tool_prompt_template) if spec.tool_prompt_template else None
                 self._prompter = Prompter(probe.template, probe.abilities(form), form, self.encoder, tool_prompt)
         self.tool_format = form
-        self.thought_style = probe and ThoughtStyle.find(source + description.chat_template, probe.without_thinking())
+        sources = source + description.chat_template
+        self.thought_style = ThoughtStyle.find(sources, probe.without_thinking()) if probe else None
 
         thought_tags = (self.thought_style.opening, self.thought_style.closing) if self.thought_style else ()
-        markup = {controls.get(text) for text in (*form.markers, *thought_tags)}
+        self.thought_tokens = [controls[tag] for tag in thought_tags if tag in controls]
+        markup = {*self.thought_tokens, *(controls[marker] for marker in form.markers)}
         # Tokens that add nothing to a reply's text.
         self.silent_tokens = (self.encoder.special_ids - markup) | set(self.vocabulary.end_tokens)
 

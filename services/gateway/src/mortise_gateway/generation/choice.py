@@ -10,14 +10,16 @@ from mortise_gateway import limits
 from mortise_gateway.events import Event, Finished, FinishReason, Reasoning, Started, Tally
 from mortise_gateway.generation.draft import Draft, RedoableError
 from mortise_gateway.generation.plan import Plan, Planner
-from mortise_gateway.generation.reasoning import Thinking, ThoughtParser, thinking_budget
-from mortise_gateway.generation.transcript import Step, Transcript, steps_of
-from mortise_gateway.model import THINK_CLOSE
+from mortise_gateway.generation.reasoning import Thought, thinking_budget
+from mortise_gateway.generation.transcript import Step, steps_of
+from mortise_gateway.prompts.thoughts import Thinking, ThoughtStyle
+from mortise_gateway.request import Conversation
 from mortise_gateway.routing.pool import Pool
 from mortise_proto.v1 import worker_pb2 as wire
 
 # A greedy model would only write the same invalid value again.
 _REGENERATION_TEMPERATURE = 0.7
+_BANNED = -100.0
 
 Batch = list[Event]
 
@@ -40,8 +42,8 @@ class ChoiceRun:
         self._seed = secrets.randbits(64) if seed is None else seed
 
     async def batches(self) -> AsyncGenerator[Batch]:
-        if self._plan.thinking is not Thinking.NEVER:
-            async with aclosing(self._think()) as batches:
+        if (style := self._model.thought_style) and self._plan.thinking is not Thinking.NEVER:
+            async with aclosing(self._think(style)) as batches:
                 async for batch in batches:
                     yield batch
 
@@ -72,30 +74,19 @@ class ChoiceRun:
     def _budget(self) -> int:
         return self._plan.max_tokens - len(self._thought)
 
-    async def _think(self) -> AsyncGenerator[Batch]:
-        parser, transcript = ThoughtParser(self._plan.thinking), Transcript(self._model)
-        closing = self._model.encoder.encode(f"\n{THINK_CLOSE}\n\n")
+    async def _think(self, style: ThoughtStyle) -> AsyncGenerator[Batch]:
+        thought = Thought(self._model, style, self._plan.thinking)
         shortest_answer = self._plan.artifact.compiled.shortest_reply_tokens if self._plan.artifact else 0
         allowed = min(thinking_budget(self._plan.request.effort, self._budget), self._budget - shortest_answer)
-        if (budget := allowed - len(closing)) > 0:
+        if (budget := allowed - len(thought.ending)) > 0:
             async with aclosing(self._pool.generate(self._request(budget), self._plan.prefix_key)) as responses:
                 async for response in responses:
-                    text = "".join(parser.feed(transcript.add(step)) for step in steps_of(response) if not parser.done)
+                    text = "".join(thought.add(step) for step in steps_of(response) if not thought.done)
                     yield [*self._on_start(response), *([Reasoning(self._index, text)] if text else [])]
-                    if parser.done:
+                    if thought.done:
                         break
-        if parser.opened:
-            ends = self._model.vocabulary.end_tokens
-            self._thought = [step.token for step in transcript.steps if step.token not in ends]
-            self._thought += closing[self._after_tag(closing) :] if parser.closed else closing
-            self._tally.completion_tokens = self._tally.reasoning_tokens = min(
-                len(self._thought), self._plan.max_tokens
-            )
-
-    def _after_tag(self, tokens: Sequence[int]) -> int:
-        """How many of the tokens there are before the whitespace that they end with."""
-        spelled = self._model.vocabulary.token_bytes
-        return max(place for place, token in enumerate(tokens, 1) if spelled[token].strip())
+        self._thought = thought.tokens()
+        self._tally.completion_tokens = self._tally.reasoning_tokens = min(len(self._thought), self._plan.max_tokens)
 
     async def _draft_from(self, kept: Sequence[Step]) -> Draft:
         draft = Draft(self._plan, self._model, self._index, stream_arguments=self._planner.options.stream_arguments)
@@ -134,6 +125,9 @@ class ChoiceRun:
     def _draft_request(self, draft: Draft) -> wire.GenerateRequest:
         request = self._request(self._budget)
         request.prompt_tokens.extend(self._thought)
+        if isinstance(self._plan.prompt, Conversation):
+            # A model that was cut short in its thinking would carry on, and close the block again in the answer.
+            request.sampling.logit_bias.update(dict.fromkeys(self._model.thought_tokens, _BANNED))
         request.generated_tokens.extend(step.token for step in draft.transcript.steps)
         if (top_logprobs := self._plan.request.top_logprobs) is not None:
             request.top_logprobs = top_logprobs

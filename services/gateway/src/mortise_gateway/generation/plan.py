@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 from mortise_common.errors import ContextLengthError, InvalidRequestError
 from mortise_common.options import Options
-from mortise_gateway.generation.reasoning import Thinking, thinking_after
+from mortise_gateway.generation.reasoning import thinking_budget
 from mortise_gateway.grammars import Artifact, Grammars
 from mortise_gateway.model import Model
 from mortise_gateway.prompts.prompter import Additions
+from mortise_gateway.prompts.thoughts import Thinking
 from mortise_gateway.request import Conversation, RawPrompt, Request, Tooling
 from mortise_gateway.routing.affinity import prefix_key
 from mortise_gateway.tool_formats.grammar import reply_grammar
@@ -93,8 +94,7 @@ class Planner:
         encoder = self.model.encoder
         encode: Callable[[str], list[int]]
         if isinstance(prompt, Conversation):
-            text, encode = self.model.prompter.write(prompt, self._additions(request)), encoder.encode
-            thinking = thinking_after(text, request.effort) if self.model.thinks else Thinking.NEVER
+            (text, thinking), encode = self._write(request, prompt), encoder.encode
             characters = sum(len(message.content) for message in prompt.messages)
         elif isinstance(prompt.content, str):
             text, encode = prompt.content, encoder.encode_document
@@ -111,14 +111,18 @@ class Planner:
             raise InvalidRequestError(f"{prompt.origin}: is empty", prompt.origin)
         return tokens, thinking
 
-    def _additions(self, request: Request) -> Additions:
+    def _write(self, request: Request, conversation: Conversation) -> tuple[str, Thinking]:
         node = request.answer.node if request.answer else None
         shows_schema = self.options.schema_in_prompt and not request.tooling.required
-        return Additions(
-            tools=request.tooling.shown,
-            schema=node.schema if isinstance(node, Json) and shows_schema else None,
-            thinking=None if request.effort is None else request.effort != "none",
-        )
+        additions = Additions(request.tooling.shown, node.schema if isinstance(node, Json) and shows_schema else None)
+        write, style = self.model.prompter.write, self.model.thought_style
+        if style is None:
+            return write(conversation, additions), Thinking.NEVER
+        if not thinking_budget(request.effort, request.max_tokens or self.model.context_length):
+            return style.forbid(write(conversation, replace(additions, thinking=False))), Thinking.NEVER
+        # Without an effort, the template's own default holds.
+        text = write(conversation, replace(additions, thinking=True if request.effort else None))
+        return text, style.after(text)
 
     def _check_tokens(self, tokens: list[int], origin: str) -> None:
         size = self.model.vocabulary.size

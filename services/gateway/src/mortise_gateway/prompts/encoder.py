@@ -10,6 +10,7 @@ import json
 import re
 import secrets
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from typing import Any, TypeVar, cast
 
 from tokenizers import AddedToken, Tokenizer
@@ -48,7 +49,7 @@ class PromptEncoder:
         self._real_ids = {self._tokenizer.token_to_id(name): real for real, name in names.items()}
 
         wrapped = self._tokenizer.encode("a", add_special_tokens=True)
-        self._start_ids: list[int] = wrapped.ids[: wrapped.special_tokens_mask.index(0)]
+        self._start_ids: list[int] = wrapped.ids[: sum(takewhile(bool, wrapped.special_tokens_mask))]
 
     def protect(self, value: _T) -> _T:
         """The same JSON value, keys included, with nothing in it that could become a control token."""

@@ -32,7 +32,9 @@ class History:
         """`instructions` are the gateway's own, already protected, and join the system prompt."""
         leading = list(takewhile(lambda message: message.role == "system", conversation))
         rest = conversation[len(leading) :]
-        turns = list(self._turns(_one_call_a_turn(rest) if self._can.calls and not self._can.parallel_calls else rest))
+        if self._form.separator is None or (self._can.calls and not self._can.parallel_calls):
+            rest = _one_call_a_turn(rest)
+        turns = list(self._turns(rest))
         if not self._can.repeated_roles and (not turns or turns[0]["role"] != "user"):
             turns.insert(0, {"role": "user", "content": ""})  # where roles must alternate, the user's comes first
         if leading or instructions:

@@ -99,7 +99,7 @@ class ToolFormat:
         """Past calls, each a name and its arguments, as the model would have written them."""
         tail = self.call.partition("$arguments")[2]
         texts = [self._without_tail(name, arguments) + tail for name, arguments in calls]
-        return self.opening + ("\n" if self.separator is None else self.separator).join(texts) + self.closing
+        return self.opening + (self.separator or "").join(texts) + self.closing
 
     def is_written_in(self, text: str, name: str, arguments: object) -> bool:
         """Whether the text has this call in this format. Spaces may differ, and so may what follows the arguments."""
