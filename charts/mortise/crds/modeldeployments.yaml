@@ -105,6 +105,7 @@ spec:
                 - glm4
                 - qwen3-coder
                 - deepseek
+                - deepseek-r1
                 - react
                 - default
                 - generic

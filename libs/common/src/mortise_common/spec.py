@@ -24,6 +24,7 @@ ToolFormatName = Literal[
     "glm4",
     "qwen3-coder",
     "deepseek",
+    "deepseek-r1",
     "react",
     "default",
     "generic",
