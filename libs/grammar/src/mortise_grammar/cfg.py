@@ -1,18 +1,25 @@
 """The grammar-text tier: llguidance, with its silent failures turned into errors."""
 
+import os
+
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
 from mortise_common.errors import MortiseError
-from mortise_grammar.vocabulary import Mask, Vocabulary
+from mortise_grammar.forcing import forced_tokens
+from mortise_grammar.spellings import Mask
+from mortise_grammar.vocabulary import Vocabulary
 
-# Work at the start is bounded by the compiler's time cap. The limits on a step keep it to tens of milliseconds.
+# The rules that a grammar's first line may name, as in `start: calls | answer`. Only an answer is closed on budget.
+CALLS, ANSWER, OTHER = "calls", "answer", "other"
+
+# Work at the start is bounded by the compiler's time cap. The limits on a step keep it to about a tenth of a second.
 _LIMITS = LLParserLimits(
     initial_lexer_fuel=50_000_000,
     max_grammar_size=5_000_000,
     max_items_in_row=20_000,
     step_lexer_fuel=1_000_000,
-    step_max_items=500_000,
+    step_max_items=1_000_000,
     precompute_large_lexemes=False,
     verbose_errors=False,
 )
@@ -24,40 +31,72 @@ class GrammarError(MortiseError):
     """A grammar cannot be read, does not allow a token that it was given, or has run into a limit."""
 
 
+def branches(text: str) -> dict[str, str]:
+    """The grammar of each way to reply, by its rule's name.
+
+    Each gets a parser of its own. In one, the greedy lexer would follow a call's `{"name": ` past the point where an
+    answer's `{` has ended, or the reverse, and lose the other.
+    """
+    first, _, rules = text.partition("\n")
+    names = first.removeprefix("start: ").split(" | ")
+    if not {*names} <= {CALLS, ANSWER, OTHER}:
+        return {ANSWER: text}
+    return {name: f"start: {name}\n{rules}" for name in names}
+
+
 def start_parser(engine: LLTokenizer, text: str) -> LLMatcher:
     parser = LLMatcher(engine, f"{text}\n{_EXACT_MASKS}", log_level=0, limits=_LIMITS)
-    if parser.is_error():
-        raise GrammarError(parser.get_error().strip())
+    check(parser)
     return parser
+
+
+def check(parser: LLMatcher) -> None:
+    if parser.is_error():
+        raise GrammarError(_summary(parser.get_error()))
+
+
+def _summary(error: str) -> str:
+    """Without the excerpt of our grammar text, which the client never saw."""
+    lines = error.strip().splitlines()
+    cause = next((line.removeprefix("error: ") for line in lines if line.startswith("error: ")), lines[0])
+    return "no text fits here" if cause.startswith("NoExtension") else cause[:300]
 
 
 class CfgCursor:
     def __init__(self, vocabulary: Vocabulary, text: str) -> None:
         self._vocabulary = vocabulary
-        self._parser = start_parser(vocabulary.engine, text)
+        self._spellings = vocabulary.spellings
+        self._parsers = [start_parser(vocabulary.engine, branch) for branch in branches(text).values()]
         self._mask: Mask | None = None
 
     def mask(self) -> Mask:
         if self._mask is None:
-            bits = self._parser.compute_bitmask()
-            self._check()
-            self._mask = np.frombuffer(bits, np.uint32, self._vocabulary.mask_words)
+            first, *others = (self._mask_of(parser) for parser in self._parsers)
+            self._mask = first | others[0] if others else first
         return self._mask
 
     def advance(self, tokens: list[int]) -> None:
         self._mask = None
-        self._parser.consume_tokens(tokens)
-        self._check()
+        if len(self._parsers) > 1:
+            fitting = [parser for parser in self._parsers if parser.validate_tokens(tokens) == len(tokens)]
+            self._parsers = fitting or self._parsers
+        for parser in self._parsers:
+            parser.consume_tokens(tokens)
+            check(parser)
 
-    def forced_bytes(self) -> bytes:
-        forced = self._parser.compute_ff_bytes()
-        self._check()
-        return forced
+    def forced(self) -> list[int]:
+        runs = [parser.compute_ff_bytes() for parser in self._parsers]
+        for parser in self._parsers:
+            check(parser)
+        forced = os.path.commonprefix(runs) if len(runs) > 1 else runs[0]
+        return forced_tokens(self._vocabulary, forced, self.mask) if forced else []
 
     @property
     def finished(self) -> bool:
-        return self._parser.is_accepting() and np.array_equal(self.mask(), self._vocabulary.end_mask)
+        whole = all(parser.is_accepting() for parser in self._parsers)
+        return whole and np.array_equal(self.mask(), self._spellings.end_mask)
 
-    def _check(self) -> None:
-        if self._parser.is_error():
-            raise GrammarError(self._parser.get_error().strip().partition("\n")[0])
+    def _mask_of(self, parser: LLMatcher) -> Mask:
+        bits = parser.compute_bitmask()
+        check(parser)
+        return np.frombuffer(bits, np.uint32, self._spellings.mask_words)

@@ -1,40 +1,98 @@
-"""close_on_budget: keeps a valid ending in hand for the longest start of the reply that leaves room for one."""
+"""close_on_budget: keeps a valid ending in hand for the longest start of the reply that leaves room for one.
 
-from llguidance import LLMatcher
+Masks are not touched, so a reply that fits is the reply that the model would have given anyway. Both tiers use this.
+"""
 
-from mortise_grammar.cfg import start_parser
+import re
+from collections.abc import Iterator
+
+from mortise_grammar.byte_parser import ByteParser
+from mortise_grammar.cfg import ANSWER, CALLS, GrammarError, branches, start_parser
+from mortise_grammar.endings import endings
+from mortise_grammar.spellings import CONTROL_PREFIX, Spellings
 from mortise_grammar.vocabulary import Vocabulary
 
-_ORDER = b'"}],:0123456789' + bytes(range(33, 255)) + bytes(range(33))
+# In steps of the search, of some 30 µs. The first search runs before the reply starts; the others hold up a batch.
+_FIRST_EFFORT = 20_000
+_STEP_EFFORT = 600
+
+_IN_NUMBER = re.compile(rb"(?:[0-9][.eE]?|[0-9][eE]\+|-)\Z")
+_MORE_OF_NUMBER = frozenset(b"0123456789.eE+-")
+_IN_CHARACTER = re.compile(rb"(?:[\xc0-\xf7]|[\xe0-\xf7][\x80-\xbf]|[\xf0-\xf7][\x80-\xbf]{2})\Z")
+
+
+def shortest_reply(spellings: Spellings, text: str) -> int | None:
+    """The least budget for which a `Closer` has an ending from the start."""
+    if not (answer := branches(text).get(ANSWER)):
+        return None
+    found = _spelled(spellings, endings(ByteParser(answer), _FIRST_EFFORT))
+    return min((len(tokens) for _, tokens in found), default=None)
+
+
+def _spelled(spellings: Spellings, texts: Iterator[bytes]) -> Iterator[tuple[bytes, list[int]]]:
+    return ((text, tokens) for text in texts if spellings.join(tokens := spellings.cover(text)) == text)
 
 
 class Closer:
     def __init__(self, vocabulary: Vocabulary, text: str, budget: int) -> None:
-        self._vocabulary = vocabulary
-        self._parser = start_parser(vocabulary.bytewise_engine, text)
-        self._ids = {s[0]: t for t, s in enumerate(vocabulary.spellings) if len(s) == 1}
+        ways = branches(text)
+        self._spellings = vocabulary.spellings
         self._budget = budget
+        # Each is dropped when the reply leaves it.
+        self._answer = ByteParser(ways[ANSWER]) if ANSWER in ways else None
+        self._calls = start_parser(vocabulary.engine, ways[CALLS]) if self._answer and CALLS in ways else None
         self._count = 0
-        self.settled = 0
-        self.ending: list[int] | None = None
-        self._settle()
+        self._recent = b""
+        self._known = b""
+        # How many tokens to keep, and what to add. The second waits to see that the number before it is whole.
+        self._plan: tuple[int, list[int]] | None = None
+        self._after_number: tuple[int, list[int]] | None = None
+        self._plan_ending(_FIRST_EFFORT)
 
-    def advance(self, tokens: list[int]) -> None:
-        for token in tokens:
-            spelling = self._vocabulary.spellings[token]
-            self._parser.consume_tokens([token] if spelling[0] == 255 else [self._ids[byte] for byte in spelling])
-            self._count += 1
-            self._settle()
+    @property
+    def settled(self) -> int:
+        return self._plan[0] if self._plan else self._count
 
-    def _settle(self) -> None:
-        parser: LLMatcher = self._parser.deep_copy()
-        data = bytearray()
-        while not parser.is_accepting():
-            byte = next((b for b in _ORDER if b in self._ids and parser.validate_tokens([self._ids[b]])), None)
-            if byte is None or len(data) > 500:
-                return
-            parser.consume_token(self._ids[byte])
-            data.append(byte)
-        ending = self._vocabulary.cover(bytes(data))
-        if self._count + len(ending) <= self._budget:
-            self.settled, self.ending = self._count, ending
+    def ending(self) -> list[int] | None:
+        """None for what may be a call: closing it would put words in the model's mouth that a client then acts on."""
+        return self._plan[1] if self._plan and not (self._calls and self._count) else None
+
+    def advance(self, token: int) -> None:
+        self._count += 1
+        spelling = self._spellings.of[token]
+        if self._calls and not self._calls.try_consume_tokens([token]):
+            self._calls = None
+        if not self._answer:
+            return
+        if spelling.startswith(CONTROL_PREFIX) or self._answer.fitting(spelling) < len(spelling):
+            self._answer = self._plan = None
+            return
+        if self._after_number and spelling[0] not in _MORE_OF_NUMBER:
+            self._plan = self._after_number
+        self._after_number = None
+        self._answer.take(spelling)
+        self._recent = (self._recent + spelling)[-4:]
+        self._known = self._known.removeprefix(spelling)
+        if not self._calls and not _IN_CHARACTER.search(self._recent):
+            self._plan_ending(_STEP_EFFORT)
+
+    def _plan_ending(self, effort: int) -> None:
+        if not (parser := self._answer):
+            return
+        try:
+            for self._known, tokens in _spelled(self._spellings, self._endings(parser, effort)):
+                if self._count + len(tokens) <= self._budget:
+                    if _IN_NUMBER.search(self._recent) and not _MORE_OF_NUMBER.isdisjoint(parser.allowed()):
+                        self._after_number = self._count, tokens
+                    else:
+                        self._plan = self._count, tokens
+                    return
+        except GrammarError:
+            self._answer = None  # the search met a limit or a dead end, which the reply itself may never meet
+
+    def _endings(self, parser: ByteParser, effort: int) -> Iterator[bytes]:
+        if parser.accepting:
+            yield b""
+        elif self._known and parser.completed_by(self._known):
+            yield self._known
+        yield from endings(parser, effort, self._known)

@@ -2,29 +2,45 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
-from mortise_grammar.vocabulary import Mask, Vocabulary
+from mortise_grammar.spellings import Mask, Tokens
+from mortise_grammar.vocabulary import Vocabulary
 
+# A longer run comes in several parts.
 MOST_FORCED_BYTES = 512
 
 # A control token, the rest of a character that the model began, or text.
 _PIECES = re.compile(rb"\xff\[(\d+)\]|([\x80-\xbf]+)|([^\xff]+)")
+# Where several control tokens may come next, llguidance gives what their spellings share.
+_UNDECIDED_CONTROL = re.compile(rb"\xff(?:\[\d*)?\Z")
 
 
 def forced_tokens(vocabulary: Vocabulary, forced: bytes, mask: Callable[[], Mask]) -> list[int]:
     """The tokens that the model would have seen in training, up to one that might merge with what follows.
 
-    That one is settled by the next call, when `mask` is the mask at its start.
+    That one is settled by the next call, when `mask` is the mask at its start: if a longer token is allowed there, the
+    choice is the model's.
     """
-    forced = forced[:MOST_FORCED_BYTES]
+    tokens, rivals = _leading_tokens(vocabulary, forced[:MOST_FORCED_BYTES])
+    if len(rivals) and (mask()[rivals >> 5] >> (rivals & 31) & 1).any():
+        return []
+    return list(tokens)
+
+
+@lru_cache(4096)
+def _leading_tokens(vocabulary: Vocabulary, forced: bytes) -> tuple[list[int], Tokens]:
+    """And the tokens that could take the first one's place by running past the forced bytes."""
+    forced = _UNDECIDED_CONTROL.sub(b"", forced)
+    spellings = vocabulary.spellings
     tokens = _tokenize(vocabulary, forced)
     start = 0
     for count, token in enumerate(tokens):
-        longer = vocabulary.extending(forced[start:])
-        if len(longer) and (count or (mask()[longer >> 5] >> (longer & 31) & 1).any()):
-            return tokens[:count]
-        start += len(vocabulary.spellings[token])
-    return tokens
+        if count and len(spellings.extending(forced[start:])):
+            tokens = tokens[:count]
+            break
+        start += len(spellings.of[token])
+    return tokens, spellings.extending(forced)
 
 
 def _tokenize(vocabulary: Vocabulary, data: bytes) -> list[int]:
@@ -34,11 +50,11 @@ def _tokenize(vocabulary: Vocabulary, data: bytes) -> list[int]:
         if piece[1]:
             more = [int(piece[1])]
         elif piece[2]:
-            more = vocabulary.cover(piece[2])
+            more = vocabulary.spellings.cover(piece[2])
         else:
-            more = vocabulary.encode(piece[3].decode(errors="ignore"))
+            more = vocabulary.encode(piece[3].decode(errors="ignore"))  # the last character may be incomplete
         tokens += more
-        start += sum(len(vocabulary.spellings[token]) for token in more)
+        start += len(vocabulary.spellings.join(more))
         if start < piece.end():
             break
     return tokens

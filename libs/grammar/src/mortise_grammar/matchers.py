@@ -5,23 +5,22 @@ from typing import Literal
 
 from mortise_grammar.cfg import CfgCursor, GrammarError
 from mortise_grammar.closing import Closer
-from mortise_grammar.forcing import forced_tokens
-from mortise_grammar.index import FsmIndex
-from mortise_grammar.vocabulary import Mask, Vocabulary
+from mortise_grammar.index import FsmCursor, FsmIndex
+from mortise_grammar.spellings import Mask
+from mortise_grammar.vocabulary import Vocabulary
 
 __all__ = ["GrammarError", "Matcher", "create_matcher"]
 
 
 class Matcher:
-    def __init__(self, vocabulary: Vocabulary, cursor: CfgCursor, closer: Closer | None) -> None:
-        self.tier: Literal["cfg", "fsm"] = "cfg"
-        self._vocabulary = vocabulary
+    def __init__(self, cursor: CfgCursor | FsmCursor, closer: Closer | None) -> None:
+        self.tier: Literal["cfg", "fsm"] = "fsm" if isinstance(cursor, FsmCursor) else "cfg"
         self._cursor = cursor
         self._closer = closer
         self._count = 0
 
     def mask(self) -> Mask:
-        """A bit for each token that may come next, end tokens included. It is shared: do not write to it."""
+        """A bit for each token that may come next, end tokens included. It may be shared: do not write to it."""
         return self._cursor.mask()
 
     def advance(self, tokens: Sequence[int]) -> None:
@@ -30,12 +29,12 @@ class Matcher:
             self._cursor.advance(list(tokens))
             self._count += len(tokens)
             if self._closer:
-                self._closer.advance(list(tokens))
+                for token in tokens:
+                    self._closer.advance(token)
 
     def forced(self) -> list[int]:
         """Tokens that need no model. After advancing over them, ask again."""
-        forced = self._cursor.forced_bytes()
-        return forced_tokens(self._vocabulary, forced, self.mask) if forced else []
+        return self._cursor.forced()
 
     @property
     def finished(self) -> bool:
@@ -45,15 +44,15 @@ class Matcher:
     @property
     def settled(self) -> int:
         """How many of the tokens so far will stay, whatever `close` does."""
-        return self._closer.settled if self._closer and self._closer.ending is not None else self._count
+        return self._closer.settled if self._closer else self._count
 
     def close(self) -> list[int] | None:
         """The tokens that make a whole reply of the settled ones within the budget, if there are any."""
-        return self._closer.ending if self._closer else None
+        return self._closer.ending() if self._closer else None
 
 
 def create_matcher(
     vocabulary: Vocabulary, text: str, index: FsmIndex | None = None, close_within: int | None = None
 ) -> Matcher:
     closer = None if close_within is None else Closer(vocabulary, text, close_within)
-    return Matcher(vocabulary, CfgCursor(vocabulary, text), closer)
+    return Matcher(FsmCursor(index) if index else CfgCursor(vocabulary, text), closer)

@@ -10,15 +10,27 @@ from collections.abc import Sequence
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from llguidance import regex_to_lark
-
 from mortise_common.errors import InvalidConstraintError
 from mortise_grammar.constraint import Regex
+from mortise_grammar.expressions import (
+    ANY_CHARACTER,
+    EMPTY,
+    Character,
+    Expression,
+    Literal,
+    chain,
+    choice,
+    escape,
+    longest_demand,
+    loop,
+    to_regex,
+)
 
-ANY_CHARACTER = r"[\x00-\x{10FFFF}]"
-MOST_REPEATS = 100_000
+# llguidance follows text that a regex forces to its end, in one step and without a limit of its own.
+LONGEST_MINIMUM = 100_000
 
-_NO_CHARACTER = r"[^\x00-\x{10FFFF}]"
+_NO_CHARACTER = Character(r"[^\x00-\x{10FFFF}]")
+_NOT_LINE_END = Character(r"[^\n\r\x{2028}\x{2029}]")
 _SURROGATES = range(0xD800, 0xE000)
 # For each shorthand, what every reading gives it and what any reading does.
 _SHORTHANDS = {
@@ -52,41 +64,38 @@ class PatternError(ValueError):
     pass
 
 
-def literal(text: str) -> str:
-    return "".join(_character(ord(character)) for character in text)
-
-
-def lark_regex(regex: str) -> str:
-    """A portable regex as an item of a Lark rule."""
-    return f"/{regex_to_lark(regex, '')}/" if regex else '""'
-
-
 def portable(node: Regex) -> str:
+    """Matches the texts that the node's pattern matches from end to end."""
     try:
-        return translate(node.pattern)
-    except PatternError as error:
-        raise InvalidConstraintError(f"the regular expression cannot be used: {error}", node.origin) from None
+        return to_regex(read_pattern(node.pattern))
+    except (PatternError, RecursionError) as error:
+        cause = error if isinstance(error, PatternError) else "its groups are nested too deeply"
+        raise InvalidConstraintError(f"the regex cannot be used: {cause}", node.origin) from None
 
 
-def translate(pattern: str, flags: int = 0) -> str:
-    """Matches the texts that `pattern` matches from end to end."""
-    translator = _Translator()
+def read_pattern(pattern: str, flags: int = 0, *, lazy_repeats: bool = True) -> Expression:
+    translator = _Translator(lazy_repeats)
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = _parser.parse(_FOREIGN.sub(translator.as_python, pattern), flags)
-        return translator.sequence(tree, tree.state.flags, first=True, last=True)
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, ValueError) as error:
         raise PatternError(error) from None
-    except RecursionError:
-        raise PatternError("its groups are nested too deeply") from None
+    return bounded(translator.sequence(tree, tree.state.flags, first=True, last=True))
 
 
-def _character(code: int) -> str:
-    return chr(code) if code < 128 and (chr(code).isalnum() or chr(code) in "_:,=") else f"\\x{{{code:X}}}"
+def bounded(expression: Expression) -> Expression:
+    if longest_demand(expression) > LONGEST_MINIMUM:
+        raise PatternError(f"a part of it has a shortest match over the limit of {LONGEST_MINIMUM:,} characters")
+    return expression
+
+
+def character_class(ranges: Sequence[tuple[int, int]], *, negated: bool = False) -> Character:
+    return _class_of("".join(_range(low, high) for low, high in ranges), negated)
 
 
 class _Translator:
-    def __init__(self) -> None:
+    def __init__(self, lazy_repeats: bool) -> None:
+        self._lazy_repeats = lazy_repeats
         # Classes that Python has no syntax for. Each goes through its parser as a surrogate, which no text holds.
         self._classes: dict[str, int] = {}
 
@@ -103,54 +112,53 @@ class _Translator:
             return "(?P<"
         return r"[\s\S]" if match["anything"] else r"\Z" if match[0] == r"\z" else match[0]
 
-    def sequence(self, items: Sequence[Any], flags: int, *, first: bool, last: bool) -> str:
+    def sequence(self, items: Sequence[Any], flags: int, *, first: bool, last: bool) -> Expression:
         """`first` and `last`: no text can come before it, or after it."""
         texts = [place for place, (kind, _) in enumerate(items) if kind.name != "AT"] or [len(items), -1]
-        return "".join(
+        return chain(
             self._item(kind.name, value, flags, first and place <= texts[0], last and place >= texts[-1])
             for place, (kind, value) in enumerate(items)
         )
 
-    def _item(self, kind: str, value: Any, flags: int, first: bool, last: bool) -> str:
+    def _item(self, kind: str, value: Any, flags: int, first: bool, last: bool) -> Expression:
         match kind:
             case "LITERAL" if value not in _SURROGATES and not flags & re.IGNORECASE:
-                return _character(value)
+                return Literal(chr(value))
             case "LITERAL" | "NOT_LITERAL":
                 return self._class([("LITERAL", value)], flags, negated=kind == "NOT_LITERAL")
             case "IN":
                 members = [(member.name, detail) for member, detail in value if member.name != "NEGATE"]
                 return self._class(members, flags, negated=len(members) < len(value))
             case "ANY":
-                return ANY_CHARACTER if flags & re.DOTALL else r"[^\n\r\x{2028}\x{2029}]"
+                return ANY_CHARACTER if flags & re.DOTALL else _NOT_LINE_END
             case "BRANCH":
-                options = [self.sequence(option, flags, first=first, last=last) for option in value[1]]
-                return f"(?:{'|'.join(options)})"
+                return choice(self.sequence(option, flags, first=first, last=last) for option in value[1])
             case "SUBPATTERN":
                 _, added, removed, inner = value
                 return self.sequence(inner, (flags | added) & ~removed, first=first, last=last)
+            case "MIN_REPEAT" if not self._lazy_repeats:
+                raise PatternError(
+                    "lazy repeats (*?, +?) are not supported in a terminal: exclude what ends it instead"
+                )
             case "MAX_REPEAT" | "MIN_REPEAT":
                 least, most, inner = value
-                unbounded = most == _parser.MAXREPEAT
-                if (least if unbounded else most) > MOST_REPEATS:
-                    raise PatternError(f"a repeat count is over the limit of {MOST_REPEATS:,}")
                 body = self.sequence(inner, flags, first=first and most <= 1, last=last and most <= 1)
-                return f"(?:{body}){{{least},{'' if unbounded else most}}}"
+                return loop(body, least, None if most == _parser.MAXREPEAT else most)
             case "AT":
                 if "BOUNDARY" in value.name:
                     raise PatternError(r"word boundaries (\b, \B) are not supported")
                 if not (first if "BEGINNING" in value.name else last):
                     raise PatternError("an anchor (^, $) is supported only at the start or the end")
-                return ""
+                return EMPTY
         raise PatternError(f"{_UNSUPPORTED.get(kind, kind + ' is')} not supported")
 
-    def _class(self, members: list[tuple[str, Any]], flags: int, *, negated: bool) -> str:
+    def _class(self, members: list[tuple[str, Any]], flags: int, *, negated: bool) -> Character:
         shorthands = {value.name.removeprefix("CATEGORY_") for kind, value in members if kind == "CATEGORY"}
         if any(f"NOT_{name}" in shorthands for name in shorthands):
             return _NO_CHARACTER if negated else ANY_CHARACTER
         body = "".join(self._member(kind, value, flags, negated) for kind, value in members)
-        if not body:
-            return ANY_CHARACTER if negated else _NO_CHARACTER
-        return f"(?i:[^{body}])" if negated and flags & re.IGNORECASE else f"[{'^' * negated}{body}]"
+        found = _class_of(body, negated)
+        return Character(f"(?i:{found.regex})") if negated and flags & re.IGNORECASE else found
 
     def _member(self, kind: str, value: Any, flags: int, negated: bool) -> str:
         if kind == "CATEGORY":
@@ -160,15 +168,23 @@ class _Translator:
         if kind == "LITERAL" and value in _SURROGATES:
             return next((name for name, code in self._classes.items() if code == value), "")
         low, high = (value, value) if kind == "LITERAL" else value
-        low, high = _SURROGATES.stop if low in _SURROGATES else low, _SURROGATES[0] - 1 if high in _SURROGATES else high
-        if low > high:
-            return ""
-        body = _character(low) if low == high else f"{_character(low)}-{_character(high)}"
-        return body + _other_cases(low, high) if flags & re.IGNORECASE else body
+        return _range(low, high) + (_other_cases(low, high) if flags & re.IGNORECASE else "")
+
+
+def _class_of(body: str, negated: bool) -> Character:
+    if not body:
+        return ANY_CHARACTER if negated else _NO_CHARACTER
+    return Character(f"[{'^' * negated}{body}]")
+
+
+def _range(low: int, high: int) -> str:
+    low = _SURROGATES.stop if low in _SURROGATES else low
+    high = _SURROGATES.start - 1 if high in _SURROGATES else high
+    return "" if low > high else escape(chr(low)) if low == high else f"{escape(chr(low))}-{escape(chr(high))}"
 
 
 def _other_cases(low: int, high: int) -> str:
     """Only letters that map to each other: the engines would also let the Kelvin sign pass for a `k`."""
     letters = map(chr, range(low, min(high + 1, 0x2000)))
     others = (other for letter in letters if len(other := letter.swapcase()) == 1 and other.swapcase() == letter)
-    return "".join(_character(ord(other)) for other in others if not low <= ord(other) <= high)
+    return "".join(escape(other) for other in others if not low <= ord(other) <= high)

@@ -4,13 +4,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import RedisError
+from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from mortise_common.errors import StartupError
 
@@ -18,8 +20,7 @@ logger = logging.getLogger(__name__)
 
 _KEEP_SECONDS = 7 * 24 * 3600
 _PATIENCE_SECONDS = 1.0
-# After a failure Redis is left alone for this long, so that one which hangs does not slow every request.
-_REST_SECONDS = 2.0
+_SECONDS_BETWEEN_WARNINGS = 60
 
 
 class RedisStore:
@@ -29,8 +30,8 @@ class RedisStore:
             self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 1, (RedisConnectionError,)))
         except ValueError as error:
             raise StartupError(f"the Redis URL cannot be used: {error}") from None
-        self._rests_until = 0.0
-        self._trouble = ""
+        self._waiting: asyncio.Task[None] | None = None
+        self._quiet_until = 0.0
 
     async def get_text(self, key: str) -> bytes | None:
         return await self._get(f"mortise:text:{key}")
@@ -38,34 +39,43 @@ class RedisStore:
     async def get_index(self, key: str) -> bytes | None:
         return await self._get(f"mortise:index:{key}")
 
-    async def put_text(self, key: str, data: bytes) -> bool:
-        return await self._put(f"mortise:text:{key}", data)
+    async def put_text(self, key: str, data: bytes) -> None:
+        await self._put(f"mortise:text:{key}", data)
 
-    async def put_index(self, key: str, data: bytes) -> bool:
-        return await self._put(f"mortise:index:{key}", data)
+    async def put_index(self, key: str, data: bytes) -> None:
+        await self._put(f"mortise:index:{key}", data)
 
     async def close(self) -> None:
+        if self._waiting:
+            self._waiting.cancel()
         await self._redis.aclose()
 
     async def _get(self, name: str) -> bytes | None:
         data: bytes | None = await self._try(lambda: self._redis.getex(name, ex=_KEEP_SECONDS))
         return data
 
-    async def _put(self, name: str, data: bytes) -> bool:
-        return bool(await self._try(lambda: self._redis.set(name, data, ex=_KEEP_SECONDS)))
+    async def _put(self, name: str, data: bytes) -> None:
+        await self._try(lambda: self._redis.set(name, data, ex=_KEEP_SECONDS))
 
     async def _try(self, command: Callable[[], Awaitable[Any]]) -> Any:
-        if time.monotonic() < self._rests_until:
+        if self._waiting and not self._waiting.done():
             return None
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 return await command()
         except (RedisError, OSError) as error:
-            if not isinstance(error, ResponseError):
-                self._rests_until = time.monotonic() + _REST_SECONDS
-            trouble = str(error) or "it did not answer in time"
-            logger.log(
-                logging.DEBUG if trouble == self._trouble else logging.WARNING, "Doing without Redis: %s", trouble
-            )
-            self._trouble = trouble
+            if isinstance(error, TimeoutError | RedisTimeoutError) and (not self._waiting or self._waiting.done()):
+                self._waiting = asyncio.create_task(self._wait_for_answer())
+            if time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+                logger.warning("Doing without Redis: %s", str(error) or "it did not answer in time")
             return None
+
+    async def _wait_for_answer(self) -> None:
+        """A Redis that hangs is left alone until it answers a ping, so that it does not slow every request."""
+        while True:
+            with suppress(RedisError, OSError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    await self._redis.ping()
+                return
+            await asyncio.sleep(_PATIENCE_SECONDS)

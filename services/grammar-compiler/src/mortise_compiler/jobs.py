@@ -1,5 +1,117 @@
-"""What the pool's processes do."""
+"""What the pool's processes do: everything whose cost a client or a tokenizer decides."""
 
-from mortise_compiler.lowering import lower
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
-__all__ = ["lower"]
+from mortise_common.errors import InvalidConstraintError
+from mortise_compiler.fsm import TokenTrie, TooLargeError, build_tables
+from mortise_compiler.lowering import lower, markers
+from mortise_grammar.artifacts import MOST_BYTES
+from mortise_grammar.byte_parser import ByteParser
+from mortise_grammar.cfg import GrammarError, branches
+from mortise_grammar.closing import shortest_reply
+from mortise_grammar.constraint import Constraint, Grammar, Json, Regex, walk
+from mortise_grammar.spellings import Spellings
+from mortise_grammar.vocabulary import Vocabulary
+from mortise_proto.v1.compiler_pb2 import CheckedKeyword, Compiled
+from mortise_proto.v1.model_pb2 import Tokenizer
+
+# It travels with every request.
+MOST_TEXT_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class TokenTables:
+    """A few megabytes, where the tokenizer's definition would take a hundred to read."""
+
+    digest: str
+    controls: dict[str, int]
+    # `Spellings`, pickled once here and not for each job. They never leave this service.
+    spellings: bytes
+
+
+def read_tokenizer(message: bytes) -> TokenTables:
+    tokenizer = Tokenizer.FromString(message)
+    vocabulary = Vocabulary(tokenizer.definition, tokenizer.end_tokens, tokenizer.vocab_size)
+    return TokenTables(vocabulary.digest, vocabulary.control_tokens, pickle.dumps(vocabulary.spellings))
+
+
+def compile_text(encoded: bytes, controls: Mapping[str, int]) -> bytes:
+    """Gives the fields of `Compiled` that depend on the key alone."""
+    try:
+        constraint = Constraint.decode(encoded)
+        controls = _used(controls, constraint)
+        lowered = lower(constraint, controls)
+    except RecursionError:
+        raise InvalidConstraintError("the constraint is nested too deeply") from None
+    except UnicodeEncodeError:
+        raise InvalidConstraintError(
+            "the constraint holds half of a surrogate pair, which is not a character"
+        ) from None
+    if len(lowered.text) > MOST_TEXT_BYTES:
+        raise InvalidConstraintError(f"the constraint's grammar is over the limit of {MOST_TEXT_BYTES >> 20} MiB")
+    if fault := _fault(lowered.text, controls):
+        raise InvalidConstraintError(f"the constraint cannot be compiled: {fault}", _culprit(constraint))
+    checked = [CheckedKeyword(**entry._asdict()) for entry in lowered.checked]
+    return Compiled(grammar_text=lowered.text, regular=lowered.regular is not None, checked=checked).SerializeToString()
+
+
+def try_samples(encoded: bytes, controls: Mapping[str, int], text: str, samples: Sequence[str]) -> list[bool]:
+    controls = _used(controls, Constraint.decode(encoded))
+    parsers = [ByteParser(branch, controls) for branch in branches(text).values()]
+    return [any(parser.accepts(sample) for parser in parsers) for sample in samples]
+
+
+def measure_shortest(text: str, spellings: bytes) -> int | None:
+    try:
+        return shortest_reply(_spellings(spellings), text)
+    except GrammarError:
+        return None
+
+
+def build_index(encoded: bytes, tables: TokenTables, key: str) -> bytes:
+    regular = lower(Constraint.decode(encoded), tables.controls).regular
+    assert regular is not None
+    index = build_tables(regular, _trie(tables.spellings))
+    if sum(array.nbytes for array in index.arrays.values()) > MOST_BYTES - 2**20:
+        raise TooLargeError(f"it takes over {MOST_BYTES >> 20} MiB")
+    return index.to_bytes(key)
+
+
+def _used(controls: Mapping[str, int], constraint: Constraint) -> dict[str, int]:
+    return {marker: controls[marker] for marker in markers(constraint.root) if marker in controls}
+
+
+def _fault(text: str, controls: Mapping[str, int]) -> str | None:
+    """Takes the first step as a worker would, so that what would fail or hang there does so here."""
+    try:
+        for branch in branches(text).values():
+            parser = ByteParser(branch, controls)
+            parser.allowed()
+            parser.forced()
+    except GrammarError as error:
+        return str(error)
+    return None
+
+
+def _culprit(constraint: Constraint) -> str | None:
+    """The first request field that fails by itself."""
+    for node in walk(constraint.root):
+        if isinstance(node, Json | Regex | Grammar):
+            alone = Constraint(node, constraint.whitespace, constraint.extra_keys)
+            if _fault(lower(alone, {}).text, {}):
+                return node.origin
+    return None
+
+
+@lru_cache(2)
+def _spellings(pickled: bytes) -> Spellings:
+    spellings: Spellings = pickle.loads(pickled)
+    return spellings
+
+
+@lru_cache(2)
+def _trie(pickled: bytes) -> TokenTrie:
+    return TokenTrie(_spellings(pickled))

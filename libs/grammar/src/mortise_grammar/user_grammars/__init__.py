@@ -1,0 +1,39 @@
+"""Clients' context-free grammars, in Lark or GBNF, as input for llguidance.
+
+They are parsed and written out again, so nothing of llguidance's own syntax gets through from a client.
+"""
+
+import re
+
+from mortise_common.errors import InvalidConstraintError
+from mortise_grammar.byte_parser import ByteParser
+from mortise_grammar.constraint import Grammar, Regex
+from mortise_grammar.expressions import Lexeme, to_lark
+from mortise_grammar.patterns import PatternError, portable
+from mortise_grammar.user_grammars.gbnf import GbnfReader
+from mortise_grammar.user_grammars.lark import LarkReader
+from mortise_grammar.user_grammars.rules import Lowered, lower_rules
+
+__all__ = ["Lowered", "lower_grammar", "reparse"]
+
+_GBNF_RULE = re.compile(r"^[ \t]*[\w-]+\s*::=", re.MULTILINE)
+
+
+def lower_grammar(node: Grammar, then: str = "") -> Lowered:
+    """`then` is text that follows, which the grammar's last lexeme might otherwise swallow."""
+    reader = GbnfReader if _GBNF_RULE.search(node.definition) else LarkReader
+    try:
+        return lower_rules(reader(node.definition).read(), then)
+    except (PatternError, RecursionError) as error:
+        cause = error if isinstance(error, PatternError) else "it is nested too deeply"
+        raise InvalidConstraintError(f"the {reader.language} grammar cannot be used: {cause}", node.origin) from None
+
+
+def reparse(node: Regex | Grammar, text: str) -> str | None:
+    """Why the text is not in the node's language, or None if it is."""
+    lark = f"start: {to_lark(Lexeme(portable(node)))}" if isinstance(node, Regex) else lower_grammar(node).lark
+    parser = ByteParser(lark)
+    data = text.encode()
+    if (read := parser.fitting(data)) < len(data):
+        return f"the text leaves the grammar at byte {read}"
+    return None if parser.completed_by(data) else "the text ends before the grammar does"

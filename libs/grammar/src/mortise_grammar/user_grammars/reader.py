@@ -1,0 +1,126 @@
+"""What Lark and GBNF have in common: rules made of alternatives, sequences and repeats."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar, NoReturn
+
+from mortise_grammar.expressions import Expression, Rule, chain, choice, loop
+from mortise_grammar.patterns import LONGEST_MINIMUM, PatternError
+
+_REPEAT = re.compile(r"([*+?])|\{\s*(\d{0,12})\s*(,\s*(\d{0,12})\s*)?\}|~\s*(\d{1,12})(?:\s*\.\.\s*(\d{1,12}))?")
+_SHORTHANDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_ESCAPE = re.compile(r"\\(?:x([0-9A-Fa-f]{2})|u([0-9A-Fa-f]{4})|U(000[0-9A-Fa-f]{5}|0010[0-9A-Fa-f]{4})|(.))", re.S)
+_LETTER_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "v": "\v"}
+
+
+@dataclass
+class Rules:
+    start: str
+    bodies: dict[str, Expression] = field(default_factory=dict)
+    # What may stand between any two terminals.
+    ignored: list[Expression] = field(default_factory=list)
+    terminals: set[str] = field(default_factory=set)
+
+
+class Reader(ABC):
+    language: ClassVar[str]
+    start: ClassVar[str]
+    # Blanks and comments.
+    space: ClassVar[re.Pattern[str]]
+    # Matches where a sequence ends.
+    sequence_end: ClassVar[re.Pattern[str]]
+    # Syntax that is known and not supported, with what to say.
+    refused: ClassVar[dict[str, str]]
+
+    def __init__(self, text: str) -> None:
+        self.rules = Rules(self.start)
+        self._text = text
+        self._place = 0
+        self._references: dict[str, int] = {}
+
+    @abstractmethod
+    def statement(self) -> None: ...
+
+    @abstractmethod
+    def atom(self) -> Expression: ...
+
+    def read(self) -> Rules:
+        self.take("")
+        while self._place < len(self._text):
+            self.statement()
+        if self.start not in self.rules.bodies:
+            raise PatternError(f"it has no rule named {self.start}")
+        for name, self._place in self._references.items():
+            if name not in self.rules.bodies:
+                self.fail(f"{name} is not defined")
+        return self.rules
+
+    def define(self, name: str, body: Expression) -> None:
+        if self.rules.bodies.setdefault(name, body) != body:
+            raise PatternError(f"{name} is defined twice")
+
+    def refer(self, name: str) -> Rule:
+        self._references.setdefault(name, self._place)
+        return Rule(name)
+
+    def alternatives(self, closing: str = "") -> Expression:
+        options = [self.sequence()]
+        while self.take(r"\|"):
+            options.append(self.sequence())
+        if closing:
+            self.expect(re.escape(closing), closing)
+        return choice(options)
+
+    def sequence(self) -> Expression:
+        parts = []
+        while not self.sequence_end.match(self._text, self._place):
+            part = self.atom()
+            while repeat := self.take(_REPEAT):
+                part = loop(part, *self._counts(repeat))
+            parts.append(part)
+        return chain(parts)
+
+    def take(self, pattern: str | re.Pattern[str]) -> re.Match[str] | None:
+        """Also skips the space after it."""
+        if match := re.compile(pattern).match(self._text, self._place):
+            space = self.space.match(self._text, match.end())
+            self._place = (space or match).end()
+        return match
+
+    def expect(self, pattern: str, what: str) -> re.Match[str]:
+        if match := self.take(pattern):
+            return match
+        for syntax, message in self.refused.items():
+            if found := re.compile(syntax).match(self._text, self._place):
+                self.fail(message.format(found[0][:40]))
+        rest = self._text[self._place : self._place + 20].partition("\n")[0]
+        self.fail(f"expected {what}, found {rest!r}" if rest else f"expected {what} before the end")
+
+    def fail(self, message: str) -> NoReturn:
+        line = self._text[: self._place + 1].rstrip().count("\n") + 1
+        raise PatternError(f"line {line}: {message}")
+
+    def unescape(self, text: str) -> str:
+        def replace(match: re.Match[str]) -> str:
+            if (other := match[4]) is None:
+                return chr(int(match[1] or match[2] or match[3], 16))
+            if other.isalnum() and other not in _LETTER_ESCAPES:
+                self.fail(f"{match[0]} is not an escape")
+            return _LETTER_ESCAPES.get(other, other)
+
+        try:
+            return _ESCAPE.sub(replace, text).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            self.fail("half of a surrogate pair is not a character")
+
+    def _counts(self, repeat: re.Match[str]) -> tuple[int, int | None]:
+        if repeat[1]:
+            return _SHORTHANDS[repeat[1]]
+        least = int(repeat[2] or repeat[5] or 0)
+        most = int(upper) if (upper := repeat[4] or repeat[6]) else None if repeat[3] else least
+        if most is not None and most < least:
+            self.fail(f"{repeat[0]} counts backwards")
+        if (most or least) > LONGEST_MINIMUM:
+            self.fail(f"{repeat[0]} is over the limit of {LONGEST_MINIMUM:,}")
+        return least, most

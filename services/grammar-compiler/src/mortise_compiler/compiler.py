@@ -1,0 +1,151 @@
+"""Decides what work a request needs, and has each piece done once however many ask."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from cachetools import LRUCache, TTLCache
+
+from mortise_common.errors import InvalidConstraintError, MortiseError
+from mortise_compiler import jobs
+from mortise_compiler.cache import ArtifactCache
+from mortise_compiler.fsm import TooLargeError
+from mortise_compiler.keys import artifact_key
+from mortise_compiler.pool import Pool
+from mortise_compiler.process import Caps, RunawayError
+from mortise_proto.v1.compiler_pb2 import Compiled, CompileRequest
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_REMEMBER_SECONDS = 600
+_MOST_REMEMBERED = 4096
+_MOST_TOKENIZERS = 16
+_MOST_WAITING_BUILDS = 256
+# A preflight then answers without its index, whose build goes on.
+_INDEX_PATIENCE_SECONDS = 30
+
+
+class UnknownTokenizerError(MortiseError):
+    pass
+
+
+@dataclass(frozen=True)
+class Limits:
+    text: Caps = Caps(cpu_seconds=10, memory_bytes=2**30)  # noqa: RUF009 - frozen
+    index: Caps = Caps(cpu_seconds=10, memory_bytes=2**29)  # noqa: RUF009
+
+
+class Compiler:
+    def __init__(self, cache: ArtifactCache, processes: int, limits: Limits | None = None) -> None:
+        limits = limits or Limits()
+        self._cache = cache
+        self._pool = Pool(processes, limits.text)
+        self._index_pool = Pool(max(1, processes // 2), limits.index, background=True)
+        self._tokenizers = LRUCache[str, jobs.TokenTables](_MOST_TOKENIZERS)
+        self._shortest = LRUCache[str, int | None](_MOST_REMEMBERED)
+        self._runaways = TTLCache[str, str](_MOST_REMEMBERED, _REMEMBER_SECONDS)
+        self._without_index = TTLCache[str, None](_MOST_REMEMBERED, 6 * _REMEMBER_SECONDS)
+        self._under_way: dict[tuple[str, str], asyncio.Task[Any]] = {}
+
+    async def start(self) -> None:
+        await self._pool.warm_up()
+
+    async def compile(self, request: CompileRequest) -> Compiled:
+        tables = await self._token_tables(request)
+        key = artifact_key(request.constraint, tables.digest)
+        content, cache_hit = await self._once("text", key, lambda: self._text(key, request.constraint, tables))
+        compiled = Compiled.FromString(content)
+        compiled.key, compiled.cache_hit = key, cache_hit
+        text = compiled.grammar_text
+        if request.samples:
+            arguments = request.constraint, tables.controls, text, list(request.samples)
+            try:
+                compiled.samples_allowed.extend(await self._pool.run(jobs.try_samples, *arguments))
+            except RunawayError as error:
+                raise InvalidConstraintError(f"they cannot be checked: {error}", "samples") from None
+        if request.measure_shortest:
+            shortest = await self._once("shortest", key, lambda: self._measure(key, text, tables))
+            if shortest is not None:
+                compiled.shortest_reply_tokens = shortest
+        if compiled.regular and request.build_index and len(self._under_way) < _MOST_WAITING_BUILDS:
+            building = self._task("index", key, lambda: self._index(key, request.constraint, tables))
+            await asyncio.wait([building], timeout=_INDEX_PATIENCE_SECONDS)
+        compiled.regular &= key not in self._without_index
+        if compiled.regular and (cache_hit or request.build_index):
+            compiled.indexed = await self._cache.index(key) is not None
+        return compiled
+
+    def close(self) -> None:
+        for task in self._under_way.values():
+            task.cancel()
+        self._pool.close()
+        self._index_pool.close()
+
+    async def _token_tables(self, request: CompileRequest) -> jobs.TokenTables:
+        digest = request.tokenizer_digest
+        if known := self._tokenizers.get(digest):
+            return known
+        if not request.HasField("tokenizer"):
+            raise UnknownTokenizerError("the tokenizer is unknown here")
+        message = request.tokenizer.SerializeToString()
+        tables = await self._once("tokenizer", digest, lambda: self._pool.run(jobs.read_tokenizer, message))
+        if tables.digest != digest:
+            raise UnknownTokenizerError("the tokenizer does not have the digest that came with it")
+        self._tokenizers[digest] = tables
+        return tables
+
+    async def _text(self, key: str, constraint: bytes, tables: jobs.TokenTables) -> tuple[bytes, bool]:
+        if refusal := self._runaways.get(key):
+            raise InvalidConstraintError(refusal)
+        if content := await self._cache.text(key):
+            return content, True
+        try:
+            content = await self._pool.run(jobs.compile_text, constraint, tables.controls)
+        except RunawayError as error:
+            self._runaways[key] = refusal = f"the constraint cannot be compiled: {error}"
+            logger.warning("Stopped compiling %s: %s.", key, error)
+            raise InvalidConstraintError(refusal) from None
+        await self._cache.keep_text(key, content)
+        return content, False
+
+    async def _measure(self, key: str, text: str, tables: jobs.TokenTables) -> int | None:
+        if key not in self._shortest:
+            try:
+                self._shortest[key] = await self._pool.run(jobs.measure_shortest, text, tables.spellings)
+            except RunawayError as error:
+                raise InvalidConstraintError(f"the shortest reply cannot be found: {error}") from None
+        return self._shortest[key]
+
+    async def _index(self, key: str, constraint: bytes, tables: jobs.TokenTables) -> None:
+        if key in self._without_index:
+            return
+        try:
+            data = await self._cache.index(key) or await self._index_pool.run(jobs.build_index, constraint, tables, key)
+        except Exception as error:
+            expected = isinstance(error, TooLargeError | RunawayError)
+            level = logging.INFO if expected else logging.ERROR
+            logger.log(level, "%s stays on its grammar text: %s.", key, error, exc_info=not expected)
+            self._without_index[key] = None
+        else:
+            # Also when it was in memory: a worker that could not pull it is one reason for being asked.
+            await self._cache.keep_index(key, data)
+
+    async def _once(self, kind: str, key: str, work: Callable[[], Awaitable[Result]]) -> Result:
+        return await asyncio.shield(self._task(kind, key, work))
+
+    def _task(self, kind: str, key: str, work: Callable[[], Awaitable[Result]]) -> asyncio.Task[Result]:
+        """It outlives a caller that gives up, or a runaway would never be found out."""
+
+        async def run() -> Result:
+            try:
+                return await work()
+            finally:
+                del self._under_way[kind, key]
+
+        if (kind, key) not in self._under_way:
+            self._under_way[kind, key] = asyncio.create_task(run())
+        return self._under_way[kind, key]

@@ -1,0 +1,23 @@
+"""An artifact's name in the cache: a hash of all that shapes it."""
+
+import hashlib
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import mortise_compiler
+import mortise_grammar
+
+
+def artifact_key(constraint: bytes, tokenizer_digest: str) -> str:
+    return hashlib.sha256(_code_digest() + tokenizer_digest.encode() + b"\0" + constraint).hexdigest()
+
+
+@cache
+def _code_digest() -> bytes:
+    """Our source stands in for a format version, which someone would forget to raise."""
+    digest = hashlib.sha256(f"{version('llguidance')} {version('outlines-core')}".encode())
+    for package in (mortise_grammar, mortise_compiler):
+        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.digest()

@@ -1,0 +1,139 @@
+"""A child process that runs one job at a time, under caps that the kernel enforces."""
+
+import asyncio
+import multiprocessing
+import os
+import pickle
+import resource
+import signal
+import socket
+import struct
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any, Self
+
+from mortise_common.errors import MortiseError
+from mortise_common.lifecycle import follow_parent
+
+# Forked from a process that has the jobs' modules and no threads, a new process is ready in milliseconds.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["__main__", "mortise_compiler.jobs", __name__])
+
+_LENGTH = struct.Struct("!Q")
+_LOW_PRIORITY = 10
+# The allocator keeps what a large job took, so such a process is not used again.
+_MOST_GROWTH_BYTES = 64 * 2**20
+
+
+class RunawayError(MortiseError):
+    """A job went over a cap, or crashed its process."""
+
+
+class KilledError(MortiseError):
+    """Something else ended the process, through no fault of the job."""
+
+
+@dataclass(frozen=True)
+class Caps:
+    # Not time on the clock: whether a constraint is refused must not depend on how busy the machine is.
+    cpu_seconds: float
+    memory_bytes: int
+
+
+class JobProcess:
+    def __init__(
+        self, process: BaseProcess, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, caps: Caps
+    ) -> None:
+        self._process = process
+        self._reader = reader
+        self._writer = writer
+        self._caps = caps
+        self._ready = True
+
+    @classmethod
+    async def start(cls, caps: Caps) -> Self:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = _CONTEXT.Process(target=_serve, args=(theirs, caps), daemon=True)
+            await asyncio.to_thread(process.start)
+        return cls(process, *await asyncio.open_unix_connection(sock=ours), caps)
+
+    @property
+    def reusable(self) -> bool:
+        return self._ready and not self._reader.at_eof()
+
+    async def call(self, job: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        self._ready = False
+        try:
+            self._writer.write(_frame((job, arguments)))
+            (length,) = _LENGTH.unpack(await self._reader.readexactly(_LENGTH.size))
+            result, error, self._ready = pickle.loads(await self._reader.readexactly(length))
+        except (EOFError, ConnectionError):
+            await asyncio.to_thread(self._process.join, 5)
+            raise self._cause_of_death() from None
+        if error:
+            raise error
+        return result
+
+    def lower_priority(self) -> None:
+        if self._process.pid:
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, self._process.pid, _LOW_PRIORITY)
+
+    def kill(self) -> None:
+        self._writer.close()
+        if self._process.is_alive():
+            self._process.kill()
+
+    def _cause_of_death(self) -> MortiseError:
+        match -(self._process.exitcode or 0):
+            case signal.SIGPROF:
+                return RunawayError(f"it takes over the limit of {self._caps.cpu_seconds:g} seconds")
+            case signal.SIGABRT:  # how Rust reports a failed allocation
+                return RunawayError(f"it needs over the limit of {self._caps.memory_bytes >> 20} MiB of memory")
+            case signal.SIGSEGV | signal.SIGBUS:
+                return RunawayError("it is too large or nested too deeply for the grammar engine")
+        return KilledError(f"a compiler process ended with status {self._process.exitcode}")
+
+
+def _frame(message: object) -> bytes:
+    data = pickle.dumps(message)
+    return _LENGTH.pack(len(data)) + data
+
+
+def _serve(connection: socket.socket, caps: Caps) -> None:
+    follow_parent()
+    _cap_memory(caps.memory_bytes)
+    peak_at_start = _peak_memory()
+    incoming = connection.makefile("rb")
+    while header := incoming.read(_LENGTH.size):
+        job, arguments = pickle.loads(incoming.read(*_LENGTH.unpack(header)))
+        result = error = None
+        signal.setitimer(signal.ITIMER_PROF, caps.cpu_seconds)  # unhandled, its signal ends even native code
+        try:
+            result = job(*arguments)
+        except MemoryError:
+            os.abort()
+        except MortiseError as expected:
+            error = expected
+        except BaseException:  # a panic in Rust is not an Exception, and not every exception can be pickled
+            error = RuntimeError(traceback.format_exc())
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        connection.sendall(_frame((result, error, _peak_memory() - peak_at_start <= _MOST_GROWTH_BYTES)))
+
+
+def _cap_memory(memory_bytes: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        with suppress(ValueError):  # a lower cap is set already
+            resource.setrlimit(resource.RLIMIT_AS, (in_use + memory_bytes,) * 2)
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
