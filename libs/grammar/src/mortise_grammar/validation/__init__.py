@@ -4,7 +4,7 @@ from mortise_common.errors import InvalidConstraintError
 from mortise_grammar.constraint import Grammar, Json, Regex
 from mortise_grammar.validation.document import SchemaError
 from mortise_grammar.validation.schema import SchemaValidator
-from mortise_grammar.validation.text import GrammarValidator, RegexValidator
+from mortise_grammar.validation.text import ParsingValidator, regex_validator
 from mortise_grammar.validation.violation import Validator, Violation
 
 __all__ = ["Validator", "Violation", "check_once", "validator_for"]
@@ -17,9 +17,9 @@ def validator_for(node: Json | Regex | Grammar) -> Validator:
             case Json():
                 return SchemaValidator(node.schema, object_only=node.object_only)
             case Regex():
-                return RegexValidator(node.pattern)
+                return regex_validator(node)
             case Grammar():
-                return GrammarValidator(node.definition)
+                return ParsingValidator(node)
     except SchemaError as error:
         raise InvalidConstraintError(f"{node.origin}: {error}", node.origin) from error
 

@@ -8,6 +8,7 @@ from typing import Any
 import jsonschema_rs
 
 from mortise_grammar.constraint import Schema
+from mortise_grammar.validation.web_patterns import respell_patterns
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 64
@@ -26,6 +27,7 @@ _HOLD_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "
 _HOLD_DATA = frozenset({"enum", "const", "default", "examples", "example"})
 # A level of a schema takes up to two levels of JSON, and values in `enum` or `default` take some more.
 _MAX_JSON_DEPTH = 2 * MAX_NESTING + 32
+TOO_DEEP = f"the schema is nested deeper than the limit of {MAX_NESTING} levels"
 
 
 class SchemaError(Exception):
@@ -39,10 +41,10 @@ def pointer(steps: Iterable[str | int], base: str = "#") -> str:
     return base + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
 
 
-def children(schema: dict[str, Any]) -> Iterator[tuple[tuple[str | int, ...], dict[str, Any]]]:
+def _children(schema: dict[str, Any]) -> Iterator[tuple[tuple[str | int, ...], dict[str, Any]]]:
     """Every object directly below that may be a schema. Unknown keywords count, as a `$ref` can point into them."""
     for keyword, value in schema.items():
-        if keyword in _HOLD_DATA:
+        if isinstance(value, str) or keyword in _HOLD_DATA:
             continue
         if isinstance(value, list):
             yield from (((keyword, place), item) for place, item in enumerate(value) if isinstance(item, dict))
@@ -52,65 +54,79 @@ def children(schema: dict[str, Any]) -> Iterator[tuple[tuple[str | int, ...], di
             yield (keyword,), value
 
 
-def subschemas(schema: Schema) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The schema and all below it, each with its path."""
-    pending = [("#", schema, 0)] if isinstance(schema, dict) else []
-    while pending:
-        path, current, nesting = pending.pop()
-        if nesting > MAX_NESTING:
-            raise SchemaError(path, f"the schema is nested deeper than the limit of {MAX_NESTING} levels")
-        yield path, current
-        pending += [(pointer(steps, path), child, nesting + 1) for steps, child in children(current)]
+def subschemas(schema: Schema) -> list[tuple[str, dict[str, Any]]]:
+    """The schema and all below it, each with its path, and parents first."""
+    found = level = [("#", schema)] if isinstance(schema, dict) else []
+    for _ in range(MAX_NESTING + 1):
+        level = [(pointer(steps, path), child) for path, parent in level for steps, child in _children(parent)]
+        if not level:
+            return found
+        found = found + level
+    raise SchemaError(level[0][0], TOO_DEEP)
 
 
-def checked_copy(schema: Schema) -> Schema:
-    """A copy that shares no object with the original or within itself, if the schema keeps the limits."""
-    _check_depth(schema)
+class Document:
+    """A copy of a schema, in one draft and without OpenAPI's `nullable`. It keeps the limits and its metaschema."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = _copy(schema)
+        self.subschemas = subschemas(self.schema)
+        named_draft = _DRAFT_NAME.search(str(self.schema.get("$schema"))) if isinstance(self.schema, dict) else None
+        for path, subschema in self.subschemas:
+            respell_patterns(subschema)
+            if isinstance(values := subschema.get("enum"), list) and len(values) > MAX_ENUM_VALUES:
+                raise SchemaError(path, f"enum has {len(values):,} values, over the limit of {MAX_ENUM_VALUES:,}")
+            # Schemas that were pasted together keep their `$schema`, while their references assume one document.
+            if isinstance(subschema.get("$schema"), str):
+                del subschema["$schema"]
+        self.draft = self._first_passed([int(named_draft[1] or named_draft[2])] if named_draft else METASCHEMAS)
+        for _, subschema in self.subschemas:
+            _expand_nullable(subschema)
+
+    def _first_passed(self, drafts: Iterable[int]) -> int:
+        errors = []
+        for draft in drafts:
+            if isinstance(self.schema, dict):
+                self.schema["$schema"] = METASCHEMAS[draft]
+            try:
+                jsonschema_rs.meta.validate(self.schema)
+            except jsonschema_rs.ValidationError as error:
+                errors.append(error)
+            else:
+                return draft
+        raise SchemaError(pointer(errors[0].instance_path), f"not a valid JSON Schema: {shorten(errors[0].message)}")
+
+
+def shorten(message: str) -> str:
+    """Messages quote the value at fault, which may be long. The cause comes last."""
+    return message if len(message) <= 300 else f"{message[:140]} … {message[-140:]}"
+
+
+def _copy(schema: Schema) -> Schema:
+    """It shares no object with the original, or within itself."""
+    if not isinstance(schema, dict | bool):
+        raise SchemaError("#", "a schema is an object or a boolean")
     try:
         text = json.dumps(schema, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+    except RecursionError as error:
+        raise SchemaError("#", TOO_DEEP) from error
     except UnicodeEncodeError as error:
         raise SchemaError("#", "the schema holds half of a surrogate pair, which is not text") from error
     except ValueError as error:
         raise SchemaError("#", "the schema holds a number that is not finite") from error
     if len(text) > MAX_BYTES:
         raise SchemaError("#", f"the schema has {len(text):,} bytes, over the limit of 1 MiB")
+    if text.count(b"{") + text.count(b"[") > _MAX_JSON_DEPTH:
+        _check_depth(schema)
     copy: Schema = json.loads(text)
-    for path, subschema in subschemas(copy):
-        if isinstance(values := subschema.get("enum"), list) and len(values) > MAX_ENUM_VALUES:
-            raise SchemaError(path, f"enum has {len(values):,} values, over the limit of {MAX_ENUM_VALUES:,}")
     return copy
 
 
-def settle_draft(schema: Schema) -> int:
-    """The draft that `$schema` names, or else the newest whose metaschema the schema passes. Writes it to `$schema`."""
-    if isinstance(schema, bool):
-        return 20
-    if not isinstance(schema, dict):
-        raise SchemaError("#", "a schema is an object or a boolean")
-    named = _DRAFT_NAME.search(str(schema.get("$schema")))
-    errors = []
-    for draft in [int(named[1] or named[2])] if named else METASCHEMAS:
-        schema["$schema"] = METASCHEMAS[draft]
-        try:
-            jsonschema_rs.meta.validate(schema)
-        except jsonschema_rs.ValidationError as error:
-            errors.append(error)
-        else:
-            return draft
-    raise SchemaError(pointer(errors[0].instance_path), f"not a valid JSON Schema: {shorten(errors[0].message)}")
-
-
-def expand_nullable(schema: Schema) -> None:
-    """OpenAPI's `nullable: true` adds null to the `type` beside it. Other keywords, such as `enum`, still apply."""
-    for _, subschema in subschemas(schema):
-        if subschema.get("nullable") is True and isinstance(kinds := subschema.get("type"), str | list):
-            listed = [kinds] if isinstance(kinds, str) else kinds
-            subschema["type"] = listed if "null" in listed else [*listed, "null"]
-
-
-def shorten(message: str) -> str:
-    """Messages quote the value at fault, which may be long. The cause comes last."""
-    return message if len(message) <= 300 else f"{message[:140]} … {message[-140:]}"
+def _expand_nullable(schema: dict[str, Any]) -> None:
+    """`nullable: true` adds null to the `type` beside it. Other keywords, such as `enum`, still apply."""
+    if schema.get("nullable") is True and isinstance(kinds := schema.get("type"), str | list):
+        listed = [kinds] if isinstance(kinds, str) else kinds
+        schema["type"] = listed if "null" in listed else [*listed, "null"]
 
 
 def _check_depth(schema: Schema) -> None:
@@ -120,4 +136,4 @@ def _check_depth(schema: Schema) -> None:
         if not nested:
             return
         level = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]
-    raise SchemaError("#", f"the schema is nested deeper than the limit of {MAX_NESTING} levels")
+    raise SchemaError("#", TOO_DEEP)

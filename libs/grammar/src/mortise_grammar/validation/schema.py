@@ -1,7 +1,8 @@
 """Checks JSON text against a schema with jsonschema-rs, and for what JSON parsers disagree about."""
 
 import json
-import math
+import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -9,16 +10,10 @@ from typing import Any
 import jsonschema_rs
 
 from mortise_grammar.constraint import Schema
-from mortise_grammar.validation.document import (
-    SchemaError,
-    checked_copy,
-    expand_nullable,
-    pointer,
-    settle_draft,
-    shorten,
-)
+from mortise_grammar.validation.document import Document, SchemaError, pointer, shorten
 from mortise_grammar.validation.violation import Violation
 
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _VALIDATORS: dict[int, Any] = {
     4: jsonschema_rs.Draft4Validator,
     6: jsonschema_rs.Draft6Validator,
@@ -32,9 +27,7 @@ class SchemaValidator:
     """Raises `SchemaError` for a schema that is over a limit, breaks its metaschema or refers to another document."""
 
     def __init__(self, schema: Schema, *, object_only: bool = False) -> None:
-        self.schema = checked_copy(schema)
-        self.draft = settle_draft(self.schema)
-        expand_nullable(self.schema)
+        self.document = Document(schema)
         self._object_only = object_only
         self.may_stall = False
         try:
@@ -64,11 +57,11 @@ class SchemaValidator:
         self, patterns: jsonschema_rs.RegexOptions | jsonschema_rs.FancyRegexOptions
     ) -> "jsonschema_rs.Validator":
         try:
-            validator: jsonschema_rs.Validator = _VALIDATORS[self.draft](
-                self.schema,
+            validator: jsonschema_rs.Validator = _VALIDATORS[self.document.draft](
+                self.document.schema,
                 offline=True,
                 validate_formats=True,
-                formats=_later_formats(self.draft),
+                formats=_later_formats(self.document.draft),
                 pattern_options=patterns,
             )
         except jsonschema_rs.ValidationError as error:
@@ -86,7 +79,13 @@ class _Members(dict[str, Any]):
 
 def _ambiguity(value: object, path: tuple[str | int, ...]) -> Violation | None:
     """What the validator would read in one way, and the client's parser perhaps in another."""
-    if isinstance(value, float) and not math.isfinite(value):
+    if isinstance(value, str):
+        return (
+            Violation("the string holds half of a surrogate pair", instance_path=path)
+            if _SURROGATE.search(value)
+            else None
+        )
+    if isinstance(value, int | float) and not abs(value) <= sys.float_info.max:
         return Violation("the number is not finite", instance_path=path)
     if isinstance(value, _Members) and len(value.written) > len(value):
         seen: set[str] = set()
@@ -96,7 +95,7 @@ def _ambiguity(value: object, path: tuple[str | int, ...]) -> Violation | None:
             seen.add(key)
     members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for step, member in members:
-        if not isinstance(member, str) and (violation := _ambiguity(member, (*path, step))):
+        if violation := _ambiguity(step, path) or _ambiguity(member, (*path, step)):
             return violation
     return None
 

@@ -21,7 +21,7 @@ from mortise_compiler.schemas.syntax.style import Style
 from mortise_compiler.schemas.syntax.symbols import Rule
 from mortise_grammar.constraint import Json, Spacing
 from mortise_grammar.notation import raw_string_keys
-from mortise_grammar.validation.document import MAX_NESTING, SchemaError
+from mortise_grammar.validation.document import TOO_DEEP, SchemaError
 from mortise_grammar.validation.schema import SchemaValidator
 
 _IS_OBJECT = Fits(Source("#", "type"), [ANY_OBJECT])
@@ -57,14 +57,13 @@ def lower_json(node: Json, whitespace: Spacing, extra_keys: bool, prefix: str) -
     except SchemaError as error:
         raise InvalidConstraintError(f"{node.origin}: {error}", node.origin) from error
     except RecursionError as error:
-        message = f"{node.origin}: #: the schema is nested deeper than the limit of {MAX_NESTING} levels"
-        raise InvalidConstraintError(message, node.origin) from error
+        raise InvalidConstraintError(f"{node.origin}: #: {TOO_DEEP}", node.origin) from error
 
 
 def _lower(node: Json, style: Style, extra_keys: bool, prefix: str) -> LoweredJson:
     # What the validator would refuse is refused here, before any token is generated.
-    document = SchemaValidator(node.schema)
-    reader = Reader(document.schema, document.draft)
+    document = SchemaValidator(node.schema).document
+    reader = Reader(document)
     builder = GrammarBuilder(Solver(reader.size), style, extra_keys=extra_keys)
     arguments: Members | None = None
     if node.notation != "json":

@@ -1,6 +1,6 @@
 """The shapes of arrays and objects. Their members are terms, which are worked out only when they are needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
@@ -10,7 +10,7 @@ from mortise_compiler.schemas.logic.shapes import UNBOUNDED, Shape, finite
 from mortise_compiler.schemas.regular import expressions as rx
 from mortise_compiler.schemas.regular.automata import matches
 
-# Where a keyword comes when the schema is read from top to bottom, with references followed.
+# The way to a keyword through the conjunctions, branches and references around it. Ranks sort as the schema reads.
 Rank: TypeAlias = tuple[int, ...]
 
 
@@ -109,6 +109,8 @@ class Declaration(NamedTuple):
     names: tuple[str, ...] | None = None
     patterns: tuple[rx.Expr, ...] = ()
     others: bool = False
+    # The keys of an object in `enum` or `const` have an order, but do not count as evaluated.
+    evaluates: bool = True
 
 
 @dataclass(eq=False)
@@ -131,8 +133,15 @@ class Object(Shape):
 
     @cached_property
     def declared(self) -> dict[str, None]:
-        in_order = sorted(self.declarations, key=lambda declaration: declaration.rank)
-        return dict.fromkeys(name for declaration in in_order for name in declaration.names or ())
+        """In the order in which they were met: the keys that always apply, and then those of branches."""
+        return _names(self.declarations)
+
+    @property
+    def key_orders(self) -> list[tuple[str, ...]]:
+        """From top to bottom. Where branches stand above the keys that always apply, those may come first instead."""
+        from_the_top = _names(sorted(self.declarations, key=lambda declaration: declaration.rank))
+        unlisted = dict.fromkeys(self.members)
+        return list(dict.fromkeys(tuple(names | unlisted) for names in (from_the_top, self.declared)))
 
     @property
     def needs_unlisted_keys(self) -> bool:
@@ -151,7 +160,7 @@ class Object(Shape):
         return self.but(
             members=members,
             required=required,
-            intruders=(self.intruders | other.intruders) - (self.required - self.intruders),
+            intruders=required - (self.required - self.intruders) - (other.required - other.intruders),
             rules=self.rules + other.rules,
             min_keys=low,
             max_keys=high,
@@ -186,6 +195,10 @@ class Object(Shape):
         if NEVER in term:
             return None
         return self._meet(Object({key: term}, required=frozenset([key]), intruders=frozenset([key])))
+
+
+def _names(declarations: Iterable[Declaration]) -> dict[str, None]:
+    return dict.fromkeys(name for declaration in declarations for name in declaration.names or ())
 
 
 ANY_ARRAY, ANY_OBJECT = Array(), Object()

@@ -32,7 +32,9 @@ def given_up(shape: Shape, source: Source) -> Shape:
 def close_object(shape: Object, keyword: Unevaluated, rank: Rank) -> Shape | None:
     if any(declaration.rank == _EVERYWHERE for declaration in shape.declarations):
         return shape.leaving([keyword.source])
-    scope = [declaration for declaration in shape.declarations if _in_scope(declaration.rank, rank)]
+    scope = [
+        declaration for declaration in shape.declarations if declaration.evaluates and _in_scope(declaration.rank, rank)
+    ]
     if any(declaration.others for declaration in scope):
         return shape
     rule = KeyRule(

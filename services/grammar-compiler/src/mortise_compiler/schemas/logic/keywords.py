@@ -6,12 +6,13 @@ from fractions import Fraction
 from typing import Any
 
 from mortise_compiler.schemas.logic.containers import ANY_ARRAY, ANY_OBJECT, Array, Declaration, KeyRule, Object, Quota
-from mortise_compiler.schemas.logic.formulas import NEVER, Fits, Formula, Source
+from mortise_compiler.schemas.logic.formulas import NEVER, Fits, Formula, Source, Term
 from mortise_compiler.schemas.logic.shapes import UNBOUNDED, Constants, Number, Shape, String
 from mortise_compiler.schemas.regular import expressions as rx
 from mortise_compiler.schemas.regular.formats import MASKED_FORMATS, base64_language, format_language
 from mortise_compiler.schemas.regular.numerals import Bound, exact
-from mortise_compiler.schemas.regular.patterns import read_pattern
+from mortise_compiler.schemas.regular.patterns import LONGEST_MINIMUM, Pattern, read_pattern
+from mortise_grammar.validation.document import SchemaError
 
 ANY_SCALARS: list[Shape] = [String(), Number(), Constants.of([True, False, None])]
 ANY_VALUE: list[Shape] = [*ANY_SCALARS, ANY_ARRAY, ANY_OBJECT]
@@ -32,7 +33,19 @@ class Keywords:
         return Source(self.path, keyword)
 
     def at_least(self, keyword: str, default: int = 0) -> int:
-        return int(self.values.get(keyword, default))
+        return self.within_limit(keyword, self.values.get(keyword, default))
+
+    def within_limit(self, keyword: str, minimum: float) -> int:
+        """One step of a worker walks all the text that a grammar forces, so there cannot be too much of it."""
+        if minimum > LONGEST_MINIMUM:
+            raise SchemaError(self.path, f"{keyword} asks for a length over the limit of {LONGEST_MINIMUM:,}")
+        return int(minimum)
+
+    def pattern(self, keyword: str, source: str) -> Pattern:
+        pattern = read_pattern(source)
+        if pattern.language is not rx.NOTHING:
+            self.within_limit(keyword, pattern.language.shortest)
+        return pattern
 
     def at_most(self, keyword: str) -> float:
         limit = self.values.get(keyword, UNBOUNDED)
@@ -45,9 +58,11 @@ def typed_shapes(schema: Keywords) -> list[Shape]:
 
 
 def listed_shapes(values: list[Any], source: Source) -> list[Shape]:
-    def exactly(value: object) -> tuple[Formula]:
+    def exactly(value: object) -> Term:
         return (Fits(source, listed_shapes([value], source)),)
 
+    if any(isinstance(value, str) and len(value) > LONGEST_MINIMUM for value in values):
+        raise SchemaError(source.path, f"{source.keyword} has a string longer than the limit of {LONGEST_MINIMUM:,}")
     scalars = Constants.of(value for value in values if not isinstance(value, dict | list))
     shapes: list[Shape] = [scalars] if scalars.values else []
     for value in values:
@@ -55,8 +70,9 @@ def listed_shapes(values: list[Any], source: Source) -> list[Shape]:
             shapes.append(Array(tuple(map(exactly, value)), min_items=len(value), max_items=len(value)))
         elif isinstance(value, dict):
             no_others = KeyRule((NEVER,), source, except_names=frozenset(value))
-            members = {key: (*exactly(member),) for key, member in value.items()}
-            shapes.append(Object(members, required=frozenset(value), rules=(no_others,)))
+            members = {key: exactly(member) for key, member in value.items()}
+            order = Declaration(names=tuple(value), evaluates=False)
+            shapes.append(Object(members, frozenset(value), rules=(no_others,), declarations=(order,)))
     return shapes
 
 
@@ -76,7 +92,7 @@ def _shape_of(kind: str, schema: Keywords) -> Shape:
 def _string(schema: Keywords) -> String:
     languages, formats, checked = [], [], []
     if "pattern" in schema.values:
-        pattern = read_pattern(schema.values["pattern"])
+        pattern = schema.pattern("pattern", schema.values["pattern"])
         languages.append(pattern.language)
         checked += [] if pattern.exact else ["pattern"]
     if (name := schema.values.get("format")) in MASKED_FORMATS:
@@ -136,9 +152,9 @@ def _array(schema: Keywords) -> Array:
 def _object(schema: Keywords) -> Object:
     values = schema.values
     names = tuple(values.get("properties", ()))
-    members: dict[str, tuple[Formula, ...]] = {name: (schema.child("properties", name),) for name in names}
+    members: dict[str, Term] = {name: (schema.child("properties", name),) for name in names}
     members |= {name: () for name in values.get("required", ()) if name not in members}
-    patterns = {source: read_pattern(source) for source in values.get("patternProperties", ())}
+    patterns = {source: schema.pattern("patternProperties", source) for source in values.get("patternProperties", ())}
     by_pattern = schema.source("patternProperties")
     rules = [
         KeyRule((schema.child("patternProperties", source),), by_pattern, pattern.language)

@@ -22,7 +22,7 @@ from mortise_compiler.schemas.logic.formulas import (
 from mortise_compiler.schemas.logic.keywords import ANY_VALUE, Keywords, listed_shapes, typed_shapes
 from mortise_compiler.schemas.logic.references import References
 from mortise_grammar.constraint import Schema
-from mortise_grammar.validation.document import MAX_NESTING, SchemaError, pointer
+from mortise_grammar.validation.document import MAX_NESTING, Document, SchemaError, pointer
 
 # fmt: off
 _TYPED = frozenset({
@@ -46,13 +46,13 @@ _MAX_DEPTH_IN_PLACE = 3 * MAX_NESTING
 
 
 class Reader:
-    def __init__(self, root: Schema, draft: int) -> None:
-        self._draft = draft
+    def __init__(self, document: Document) -> None:
+        self._draft = draft = document.draft
         self._foreign = {keyword for keyword, (first, last) in _DRAFTS.items() if not first <= draft <= last}
-        self._references = References(root, draft)
+        self._references = References(document)
         self._formulas: dict[str, Formula] = {}
         self._links: list[tuple[Ref, str, Schema]] = []
-        self.root = self._read("#", root)
+        self.root = self._read("#", document.schema)
         # The list grows as targets are read. A loop, unlike recursion, takes chains of any length.
         for link, path, schema in self._links:
             link.target = self._read(path, schema)

@@ -6,16 +6,16 @@ from typing import Any
 from urllib.parse import unquote, urljoin
 
 from mortise_grammar.constraint import Schema
-from mortise_grammar.validation.document import subschemas
+from mortise_grammar.validation.document import Document
 
 # For a document that has no id. `urljoin` resolves relative ids only under a scheme that it knows.
 _NAMELESS = "https://schema.invalid/"
 
 
 class References:
-    def __init__(self, root: Schema, draft: int) -> None:
-        self._root = root
-        self._draft = draft
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._draft = document.draft
         self._bases = {"#": _NAMELESS}
         self._dynamic_anchors: defaultdict[str, int] = defaultdict(int)
 
@@ -37,7 +37,7 @@ class References:
     def _index(self) -> dict[str, str]:
         """The path of each id and anchor."""
         paths = {_NAMELESS: "#"}
-        for path, schema in subschemas(self._root):
+        for path, schema in self._document.subschemas:
             own_id = schema.get("id" if self._draft == 4 else "$id")
             anchors = [schema.get("$anchor"), schema.get("$dynamicAnchor")]
             if isinstance(own_id, str) and (self._draft > 7 or "$ref" not in schema or path == "#"):
@@ -58,7 +58,7 @@ class References:
         return self._bases[path]
 
     def _at(self, path: str) -> object:
-        value: Any = self._root
+        value: Any = self._document.schema
         for step in path.split("/")[1:]:
             if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
                 value = value[int(step)]

@@ -133,8 +133,8 @@ class Solver:
         shapes = [shape]
         match formula:
             case Fits():
-                for part in formula.shapes:
-                    shapes = self._possible(left for each in shapes for left in each.minus(part))
+                for other in formula.shapes:
+                    shapes = self._possible(left for each in shapes for left in each.minus(other))
                     if len(shapes) > MAX_ALTERNATIVES:
                         return [shape.leaving([blame])]
                 return shapes

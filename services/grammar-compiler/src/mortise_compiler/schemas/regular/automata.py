@@ -107,6 +107,10 @@ def flattened(expr: Expr) -> Expr | None:
     if not isinstance(expr, Both | Without):
         parts = [flat for part in operands(expr) if (flat := flattened(part))]
         return rebuilt(expr, parts) if len(parts) == len(operands(expr)) else None
+    return _by_elimination(expr)
+
+
+def _by_elimination(expr: Expr) -> Expr | None:
     derivatives, states, numbers = _Derivatives(), [expr], {expr: 0}
     edges: list[dict[int, Expr]] = []
     for state in states:

@@ -62,6 +62,7 @@ class Without(Expr):
     part: Expr
 
 
+# Keys hold operands by id. Otherwise a recursive rule would be kept alive by its own entry.
 _known: WeakValueDictionary[Hashable, Expr] = WeakValueDictionary()
 
 NOTHING: Expr = Chars(False, inf, 0, True, ())
@@ -102,7 +103,7 @@ def concat(*parts: Expr) -> Expr:
             flat.append(part)
     if len(flat) < 2:
         return flat[0] if flat else EMPTY
-    if found := known(key := (Concat, *flat)):
+    if found := known(key := (Concat, *map(id, flat))):
         return found
     nullable, shortest, longest, plain = True, 0.0, 0.0, True
     for part in parts:
@@ -122,7 +123,7 @@ def choice(options: Iterable[Expr]) -> Expr:
         return ANY_TEXT
     if len(flat) < 2:
         return next(iter(flat), NOTHING)
-    if found := known(key := (Choice, frozenset(flat))):
+    if found := known(key := (Choice, frozenset(map(id, flat)))):
         return found
     nullable, plain = any(option.nullable for option in flat), all(option.plain for option in flat)
     shortest, longest = min(option.shortest for option in flat), max(option.longest for option in flat)
@@ -144,7 +145,7 @@ def repeat(part: Expr, low: int = 0, high: int | None = None) -> Expr:
         return part
     if isinstance(part, Repeat) and (part.low, part.high) == (0, None):
         return part
-    if found := known(key := (Repeat, part, low, high)):
+    if found := known(key := (Repeat, id(part), low, high)):
         return found
     shortest, longest = part.shortest * low if low else 0, inf if high is None else part.longest * high
     return remember(key, Repeat(part.nullable or not low, shortest, longest, part.plain, part, low, high))
@@ -165,7 +166,7 @@ def both(*parts: Expr) -> Expr:
         return NOTHING
     if longest == 0:
         return EMPTY if nullable else NOTHING
-    key = Both, frozenset(flat)
+    key = Both, frozenset(map(id, flat))
     return known(key) or remember(key, Both(nullable, shortest, longest, False, tuple(flat)))
 
 
@@ -174,7 +175,7 @@ def without(part: Expr) -> Expr:
         return part.part
     if part is NOTHING or part is ANY_TEXT:
         return ANY_TEXT if part is NOTHING else NOTHING
-    key = Without, part
+    key = Without, id(part)
     return known(key) or remember(key, Without(not part.nullable, int(part.nullable), inf, False, part))
 
 

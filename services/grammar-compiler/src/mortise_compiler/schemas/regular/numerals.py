@@ -56,18 +56,18 @@ def grid(low: Bound, high: Bound, places: int, digits: int = MAX_DIGITS) -> tupl
     """The first and last number in range that has so many decimal places, in units of the last place."""
     # The digits are bounded only as far as that leaves some room.
     nearest = max(low.value, -high.value, 0)
-    largest = 10 ** (max(digits, len(str(int(nearest))) + 1) + places) - 1
+    largest: int = 10 ** (max(digits, len(str(int(nearest))) + 1) + places) - 1
     largest = min(largest, int(sys.float_info.max) * 10**places)
 
     def first(bound: Bound) -> int:
-        if bound.value == -math.inf:
+        if bound.value < -largest:
             return -largest
         if not places:
             return max(math.floor(bound.value) + 1 if bound.exclusive else math.ceil(bound.value), -largest)
         double = float(bound.value)
         if double < bound.value or (double == bound.value and bound.exclusive):
             double = math.nextafter(double, math.inf)
-        return max(math.ceil(exact(min(double, sys.float_info.max)) * 10**places), -largest)
+        return max(math.ceil(exact(min(double, sys.float_info.max)) * Fraction(10) ** places), -largest)
 
     return first(low), -first(-high)
 
@@ -182,7 +182,8 @@ def _magnitudes(first: int, last: int, places: int) -> Expr:
 def _integers(first: int, last: int) -> Expr:
     if first > last:
         return NOTHING
-    options, full_widths = [], []
+    options: list[Expr] = []
+    full_widths = []
     for width in range(len(str(first)), len(str(last)) + 1):
         low, high = max(first, 10 ** (width - 1)), min(last, 10**width - 1)
         if (low, high) == (10 ** (width - 1), 10**width - 1):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from mortise_compiler.schemas.logic.containers import Array
-from mortise_compiler.schemas.logic.formulas import conjunction, negation
+from mortise_compiler.schemas.logic.formulas import Term, conjunction, negation
 from mortise_compiler.schemas.logic.shapes import UNBOUNDED, Constants, Number, Scalar, finite
 from mortise_compiler.schemas.regular import expressions as rx
 from mortise_compiler.schemas.syntax.context import Context
@@ -82,7 +82,7 @@ def _counted(shape: Array, context: Context) -> rx.Expr | None:
         place, counts = tally
         if place == shape.max_items:
             return
-        ways = []
+        ways: list[list[tuple[Term, int]]] = []
         for quota, count in zip(shape.quotas, counts, strict=True):
             bounded = quota.high != UNBOUNDED
             if place < quota.start or (count >= quota.low and not bounded):

@@ -130,7 +130,8 @@ class GrammarBuilder:
 
     def _unsatisfiable(self, term: Term) -> SchemaError:
         """Follows what is required down to the place that has no value."""
-        path, places, seen = "#", [], set()
+        path, seen = "#", set()
+        places: list[str] = []
         while term not in seen:
             seen.add(term)
             path = next((formula.source.path for formula in term if formula.source.path != "#"), path)

@@ -1,4 +1,4 @@
-"""The grammar of an object shape: its declared keys in their order, and then any others."""
+"""The grammar of an object shape: its declared keys in their order, and others once the required ones are there."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -46,7 +46,10 @@ def may_be_empty(shape: Object) -> bool:
 
 def members(shape: Object, context: Context, notation: Members) -> rx.Expr:
     """One or more."""
-    names = list(shape.declared | dict.fromkeys(shape.members))
+    return rx.choice(_members(shape, names, context, notation) for names in shape.key_orders)
+
+
+def _members(shape: Object, names: tuple[str, ...], context: Context, notation: Members) -> rx.Expr:
     slots = [Slot(notation.member(name, shape.value(name)), int(name in shape.required), 1) for name in names]
     classes = _key_classes(shape, context)
     other = _other_member(classes, names, notation)
@@ -60,7 +63,7 @@ def members(shape: Object, context: Context, notation: Members) -> rx.Expr:
     fewest = sum(slot.low for slot in slots)
     most = sum(UNBOUNDED if slot.high is None else slot.high for slot in slots)
     if shape.min_keys <= max(fewest, 1) and most <= shape.max_keys:
-        return in_order(slots, notation.separator)
+        return in_order(_with_others_between(slots, notation.separator), notation.separator)
     if all(slot.low for slot in slots[:-1]) and slots and slots[-1].high is None and fewest <= shape.max_keys:
         slots[-1] = Slot(other, max(shape.min_keys - fewest, 0), finite(shape.max_keys - fewest))
         return in_order(slots, notation.separator)
@@ -69,6 +72,16 @@ def members(shape: Object, context: Context, notation: Members) -> rx.Expr:
     assert shape.count_source
     context.leave(shape.count_source)
     return in_order(slots, notation.separator)
+
+
+def _with_others_between(slots: list[Slot], separator: rx.Expr) -> list[Slot]:
+    """An unlisted key must not cost the model the optional keys that it has yet to write."""
+    if not slots or slots[-1].high is not None:
+        return slots
+    *named, others = slots
+    needed = max((place + 1 for place, slot in enumerate(named) if slot.low), default=0)
+    more = rx.repeat(rx.concat(separator, others.member))
+    return [*named[:needed], others, *(Slot(rx.concat(slot.member, more), 0, 1) for slot in named[needed:])]
 
 
 def _key_classes(shape: Object, context: Context) -> list[_KeyClass]:
@@ -93,7 +106,7 @@ def _key_classes(shape: Object, context: Context) -> list[_KeyClass]:
     return classes
 
 
-def _other_member(classes: list[_KeyClass], names: list[str], notation: Members) -> rx.Expr:
+def _other_member(classes: list[_KeyClass], names: tuple[str, ...], notation: Members) -> rx.Expr:
     if not classes:
         return rx.NOTHING
     unlisted = rx.without(rx.choice(map(rx.text, names)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from mortise_compiler.schemas.regular import expressions as rx
 from mortise_compiler.schemas.regular import ranges
 from mortise_compiler.schemas.regular.automata import flattened
+from mortise_compiler.schemas.regular.patterns import LONGEST_MINIMUM
 from mortise_compiler.schemas.syntax.strings import quoted
 from mortise_compiler.schemas.syntax.symbols import Lexeme, Rule, Selection
 
@@ -26,6 +27,7 @@ class _NoRegexError(Exception):
 
 class _Written(NamedTuple):
     text: str
+    shortest: int
     depth: int = 0
 
 
@@ -44,7 +46,11 @@ class RegexWriter:
         if expr not in self._done and level <= _MAX_WALK_DEPTH:
             self._done[expr] = None
             written = self._spell(expr, level + 1)
-            if len(written.text) <= MAX_REGEX_LENGTH and written.depth <= _MAX_GROUP_DEPTH:
+            if (
+                len(written.text) <= MAX_REGEX_LENGTH
+                and written.depth <= _MAX_GROUP_DEPTH
+                and written.shortest <= LONGEST_MINIMUM
+            ):
                 self._done[expr] = written
         if (found := self._done.get(expr)) is None:
             raise _NoRegexError
@@ -54,16 +60,16 @@ class RegexWriter:
         """What it gives can stand in a sequence as it is."""
         match expr:
             case rx.Text():
-                return _Written(_NEEDS_ESCAPE.sub(_escape, expr.text))
+                return _Written(_NEEDS_ESCAPE.sub(_escape, expr.text), len(expr.text))
             case rx.Chars():
-                return _Written(_char_class(expr.ranges))
+                return _Written(_char_class(expr.ranges), 1)
             case rx.Concat() | rx.Choice():
                 return self._joined(expr, level)
             case rx.Repeat():
-                text, depth = self._write(expr.part, level)
+                text, shortest, depth = self._write(expr.part, level)
                 if not isinstance(expr.part, rx.Chars | rx.Choice) and len(text) > 1:
                     text, depth = f"(?:{text})", depth + 1
-                return _Written(text + quantifier(expr), depth)
+                return _Written(text + quantifier(expr), shortest * expr.low, depth)
             case Rule():
                 return self._write(expr.body, level)
             case Lexeme() if content := flattened(expr.content):
@@ -73,18 +79,15 @@ class RegexWriter:
         raise _NoRegexError
 
     def _joined(self, expr: rx.Expr, level: int) -> _Written:
-        texts, depth, length = [], 0, 0
+        parts, length = [], 0
         for part in rx.operands(expr):
-            written = self._write(part, level)
-            texts.append(written.text)
-            depth = max(depth, written.depth)
-            if (length := length + len(written.text)) > MAX_REGEX_LENGTH:
+            parts.append(self._write(part, level))
+            if (length := length + len(parts[-1].text)) > MAX_REGEX_LENGTH:
                 raise _NoRegexError
-        return (
-            _Written(f"(?:{'|'.join(texts)})", depth + 1)
-            if isinstance(expr, rx.Choice)
-            else _Written("".join(texts), depth)
-        )
+        texts, shortest, depths = zip(*parts, strict=True)
+        if isinstance(expr, rx.Choice):
+            return _Written(f"(?:{'|'.join(texts)})", min(shortest), max(depths) + 1)
+        return _Written("".join(texts), sum(shortest), max(depths))
 
 
 def quantifier(expr: rx.Repeat) -> str:

@@ -37,7 +37,7 @@ class Selection(Expr):
 def lexeme(content: Expr, *, quoted: bool = False) -> Expr:
     if content is NOTHING or (content is EMPTY and not quoted):
         return content
-    key = Lexeme, content, quoted
+    key = Lexeme, id(content), quoted
     return known(key) or remember(key, Lexeme(False, 1, inf, True, content, quoted))
 
 
