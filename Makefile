@@ -6,6 +6,7 @@ ARGS ?=
 # Named on its own so that a machine without a GPU can point at a CPU build, which is gigabytes smaller.
 TORCH ?= torch==2.13.0
 
+NATIVE := $(wildcard $(addprefix services/worker/src/mortise_worker/native/*,.h .cpp))
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(PATH)
 
@@ -46,6 +47,6 @@ $(VENV)/installed-torch:
 	$(BIN)/pip install --quiet $(TORCH)
 	@touch $@
 
-$(VENV)/installed-%: pyproject.toml $(VENV)/installed-torch
+$(VENV)/installed-%: pyproject.toml $(NATIVE) $(VENV)/installed-torch
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@

@@ -12,8 +12,8 @@ from mortise_gateway.dialects.constraints import ConstraintFields
 from mortise_gateway.dialects.tools import LegacyToolFields
 from mortise_gateway.events import Tier
 from mortise_gateway.generation.plan import Planner
-from mortise_gateway.generation.reasoning import Thinking
 from mortise_gateway.grammars import Grammars
+from mortise_gateway.prompts.thoughts import Thinking
 from mortise_gateway.request import Answer, Conversation, Request
 from mortise_gateway.routing.pool import Pool
 from mortise_gateway.tool_formats.cursor import MalformedError

@@ -57,7 +57,7 @@ class ConstraintFields(Wire):
     guided_grammar: str | None = None
     """Lark or GBNF."""
     guided_whitespace_pattern: WhitespacePattern | None = None
-    grammar: Annotated[Any, BeforeValidator(_grammar_or_format, json_schema_input_type=str | Format)] = None
+    grammar: Annotated[Any, BeforeValidator(_grammar_or_format, json_schema_input_type=str | Format | None)] = None
     """Lark or GBNF, as llama.cpp takes it, or TGI's `{"type": …, "value": …}`."""
     json_schema: WireSchema = None
     regex: str | None = None

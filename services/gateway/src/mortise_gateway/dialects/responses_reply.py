@@ -31,9 +31,13 @@ class Echo(TypedDict):
     top_p: float
 
 
+class InputDetails(CachedTokens):
+    cache_write_tokens: int
+
+
 class ResponseUsage(TypedDict):
     input_tokens: int
-    input_tokens_details: CachedTokens
+    input_tokens_details: InputDetails
     output_tokens: int
     output_tokens_details: ReasoningTokens
     total_tokens: int
@@ -160,7 +164,7 @@ class ResponseEncoder(Encoder):
         usage = self.reply.usage
         return {
             "input_tokens": usage.prompt,
-            "input_tokens_details": {"cached_tokens": usage.cached},
+            "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
             "output_tokens": usage.completion,
             "output_tokens_details": {"reasoning_tokens": usage.reasoning},
             "total_tokens": usage.prompt + usage.completion,

@@ -67,7 +67,7 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-WireSchema = Annotated[Any, BeforeValidator(read_schema, json_schema_input_type=dict[str, Any] | bool | str)]
+WireSchema = Annotated[Any, BeforeValidator(read_schema, json_schema_input_type=dict[str, Any] | bool | str | None)]
 Strings = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 
 

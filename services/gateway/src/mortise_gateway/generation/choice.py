@@ -1,7 +1,8 @@
 """Generates one choice: the thinking, then drafts until one is valid."""
 
 import secrets
-from collections.abc import AsyncGenerator, Sequence
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import asdict
 
@@ -37,6 +38,8 @@ class ChoiceRun:
         self._tally = Tally(prompt_tokens=len(plan.prompt_tokens), cache_hit=plan.cache_hit)
         self._started = False
         self._thought: list[int] = []
+        self._failures = Counter[int]()
+        self._avoid: Sequence[int] = ()
         self._reason: FinishReason | None = None
         seed = plan.request.sampling.seed
         self._seed = secrets.randbits(64) if seed is None else seed
@@ -56,11 +59,8 @@ class ChoiceRun:
                         yield batch
             except RedoableError as error:
                 yield draft.take_events()  # the calls before the invalid one
-                if self._tally.regenerations == limits.REGENERATIONS:
-                    message = f"{error} (in each of {limits.REGENERATIONS + 1} attempts)"
-                    raise ConstraintUnsatisfiedError(message, error.param) from error
-                self._tally.regenerations += 1
-                kept = error.kept
+                self._count_failure(error)
+                kept, self._avoid = error.kept, error.avoid
                 continue
             if self._reason:
                 break
@@ -73,6 +73,13 @@ class ChoiceRun:
     @property
     def _budget(self) -> int:
         return self._plan.max_tokens - len(self._thought)
+
+    def _count_failure(self, error: RedoableError) -> None:
+        self._failures[place := len(error.kept)] += 1
+        if self._failures[place] == limits.ATTEMPTS_AT_A_VALUE or self._tally.regenerations == limits.REGENERATIONS:
+            message = f"{error} (after {self._tally.regenerations + 1} attempts)"
+            raise ConstraintUnsatisfiedError(message, error.param) from error
+        self._tally.regenerations += 1
 
     async def _think(self, style: ThoughtStyle) -> AsyncGenerator[Batch]:
         thought = Thought(self._model, style, self._plan.thinking)
@@ -98,8 +105,7 @@ class ChoiceRun:
     async def _write(self, draft: Draft) -> AsyncGenerator[Batch]:
         """Sets the finish reason, unless the model declines the tools."""
         cut = True
-        if len(draft.transcript.steps) < self._budget:
-            request = self._draft_request(draft)
+        for request in self._draft_requests(draft):
             async with aclosing(self._pool.generate(request, self._plan.prefix_key)) as responses:
                 async for response in responses:
                     if started := self._on_start(response):
@@ -119,8 +125,21 @@ class ChoiceRun:
                         self._tally.closed_early = response.finish.closed_early
                     else:
                         yield draft.take_events()
+            if not cut:
+                break
         await draft.end(cut=cut)
         self._reason = "length" if cut and not draft.stop else "tool_calls" if draft.calls else "stop"
+
+    def _draft_requests(self, draft: Draft) -> Iterator[wire.GenerateRequest]:
+        """A bias lasts for a whole request, so a token that is to be steered gets one of its own."""
+        if self._avoid and len(draft.transcript.steps) + 1 < self._budget:
+            detour = self._draft_request(draft)
+            detour.max_tokens = len(draft.transcript.steps) + 1
+            detour.sampling.logit_bias.update(dict.fromkeys(self._avoid, _BANNED))
+            detour.grammar.close_on_budget = False
+            yield detour
+        if len(draft.transcript.steps) < self._budget:
+            yield self._draft_request(draft)
 
     def _draft_request(self, draft: Draft) -> wire.GenerateRequest:
         request = self._request(self._budget)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from mortise_common.errors import ConstraintUnsatisfiedError
 from mortise_gateway.events import Call, Content, Event, MoreArguments
+from mortise_gateway.generation.keys import UNIQUE_KEYS, KeyWatch
 from mortise_gateway.generation.locate import offset_of
 from mortise_gateway.generation.plan import Plan
 from mortise_gateway.generation.transcript import Step, Transcript
@@ -31,26 +32,36 @@ _ID_LETTERS = string.ascii_letters + string.digits
 
 
 class RedoableError(ConstraintUnsatisfiedError):
-    """A value is invalid and the client has not seen it. `kept` are the tokens that come before it."""
+    """A value is invalid and the client has not seen it. `kept` come before it, and none of `avoid` should follow."""
 
-    def __init__(self, message: str, param: str, kept: list[Step]) -> None:
+    def __init__(self, message: str, param: str, kept: list[Step], avoid: Sequence[int] = ()) -> None:
         super().__init__(message, param)
         self.kept = kept
+        self.avoid = avoid
 
 
 @dataclass
 class _Value:
     """A constrained answer or a call's arguments, while it arrives."""
 
+    rule: Answer
     start: int
+    # Its text is the model's own, not a translation, so a place in it is a place in the reply.
+    as_written: bool
     # Its pieces go out as they come, so it cannot be taken back.
     live: bool
+    keys: KeyWatch | None
     pieces: list[str] = field(default_factory=list)
+    sent: int = 0
     end: int = 0
 
     @property
     def text(self) -> str:
         return "".join(self.pieces)
+
+    def take_unsent(self) -> str:
+        text, self.sent = "".join(self.pieces[self.sent :]), len(self.pieces)
+        return text
 
 
 class Draft:
@@ -84,9 +95,9 @@ class Draft:
         if not cut and (self._call or (request.tooling.required and not self.calls)):
             raise ConstraintUnsatisfiedError("tools: the reply ended without a whole call", "tools")
         if request.answer and not cut and not self.calls:
-            await self._check(request.answer, self._answer or _Value(0, live=False), as_written=True)
-        if self._answer and not self._answer.live:
-            self._add_content(self._answer.text, self._answer.end)
+            await self._check(self._answer or self._new_value(request.answer, 0, may_stream=False))
+        if self._answer:
+            self._add_content(self._answer.take_unsent(), self._answer.end)
 
     async def _handle(self, pieces: Sequence[Piece]) -> None:
         for piece in pieces:
@@ -105,35 +116,29 @@ class Draft:
                     self.declined = True
 
     def _on_text(self, piece: TextPiece) -> None:
+        text = piece.text
         if answer := self._plan.request.answer:
-            self._answer = self._answer or _Value(piece.end - len(piece.text), self._may_stream(answer.origin))
-            self._answer.pieces.append(piece.text)
-            self._answer.end = piece.end
-            if not self._answer.live:
-                return
-        self._add_content(piece.text, piece.end)
+            self._answer = self._answer or self._new_value(answer, piece.end - len(text))
+            text = self._extend(self._answer, piece)
+        self._add_content(text, piece.end)
 
     def _on_call_start(self, piece: CallStart) -> None:
-        tool = piece.tool
-        live = self._stream_arguments and not tool.custom and self._may_stream(tool.parameters.origin)
-        self._call = tool, _Value(piece.start, live)
-        if live:
+        tool, as_written = piece.tool, self._plan.expectation.form.notation is JSON
+        may_stream = self._stream_arguments and not tool.custom
+        self._call = tool, self._new_value(tool.arguments, piece.start, as_written=as_written, may_stream=may_stream)
+        if self._call[1].live:
             self._events.append(Call(self._choice, _call_id(), tool.name, tool.custom, "", whole=False))
 
     def _on_arguments(self, piece: ArgumentsPiece) -> None:
         assert self._call
         value = self._call[1]
-        value.pieces.append(piece.text)
-        value.end = piece.end
-        if value.live:
-            self._events.append(
-                MoreArguments(self._choice, piece.text, False, self.transcript.claim(value.start, value.end))
-            )
+        if text := self._extend(value, piece):
+            self._events.append(MoreArguments(self._choice, text, False, self.transcript.claim(value.start, value.end)))
 
     async def _on_call_end(self) -> None:
         assert self._call
         tool, value = self._call
-        await self._check(tool.arguments, value, as_written=self._plan.expectation.form.notation is JSON)
+        await self._check(value)
         self._call = None
         self.calls += 1
         if value.live:
@@ -143,24 +148,46 @@ class Draft:
         tokens = self.transcript.claim(value.start, value.end)
         self._events.append(Call(self._choice, _call_id(), tool.name, tool.custom, text, tokens=tokens))
 
-    async def _check(self, rule: Answer, value: _Value, *, as_written: bool) -> None:
-        """Only in text that is `as_written` by the model can the offending part be told from the rest."""
+    def _new_value(self, rule: Answer, start: int, *, as_written: bool = True, may_stream: bool = True) -> _Value:
+        """Where the mask does not hold everything, the value may have to be generated again, so it is held back."""
         assert self._plan.artifact
+        unheld = {each.keyword for each in self._plan.artifact.compiled.checked if each.origin == rule.origin}
+        keys = KeyWatch() if as_written and UNIQUE_KEYS in unheld else None
+        if keys:
+            unheld.remove(UNIQUE_KEYS)
+        return _Value(rule, start, as_written, may_stream and self._plan.request.stream and not unheld, keys)
+
+    def _extend(self, value: _Value, piece: TextPiece | ArgumentsPiece) -> str:
+        """The text that may go out now. A key waits until it is whole, and known to be new."""
+        value.pieces.append(piece.text)
+        value.end = piece.end
+        if value.keys and (repeat := value.keys.feed(piece.text)):
+            steps, origin = self.transcript.steps, value.rule.origin
+            avoid = [steps[self.transcript.count_before(value.start + start)].token for start in repeat.starts]
+            message = f"{origin}: the model's output repeats the key {repeat.key[:64]!r}"
+            raise RedoableError(message, origin, self._steps_before(value.start + repeat.starts[-1]), avoid)
+        return value.take_unsent() if value.live and not (value.keys and value.keys.in_key) else ""
+
+    async def _check(self, value: _Value) -> None:
+        assert self._plan.artifact
+        rule = value.rule
         violation = await self._plan.artifact.validators.check(rule, value.text)
         if violation is None:
             return
         message = f"{rule.origin}: the model's output breaks {violation.schema_path}: {violation.message}"
         if value.live:
             raise ConstraintUnsatisfiedError(message, rule.origin)
-        offset = offset_of(value.text, violation.instance_path) if as_written and isinstance(rule.node, Json) else 0
-        raise RedoableError(message, rule.origin, self.transcript.before(value.start + offset))
+        offset = (
+            offset_of(value.text, violation.instance_path) if value.as_written and isinstance(rule.node, Json) else 0
+        )
+        raise RedoableError(message, rule.origin, self._steps_before(value.start + offset))
 
-    def _may_stream(self, origin: str) -> bool:
-        """Where the mask does not hold everything, a value may have to be generated again."""
-        checked = self._plan.artifact.compiled.checked if self._plan.artifact else []
-        return self._plan.request.stream and not any(keyword.origin == origin for keyword in checked)
+    def _steps_before(self, offset: int) -> list[Step]:
+        return self.transcript.steps[: self.transcript.count_before(offset)]
 
     def _add_content(self, text: str, end: int) -> None:
+        if not text:
+            return
         tokens = self.transcript.claim(end - len(text), end)
         if self._events and isinstance(last := self._events[-1], Content):
             self._events[-1] = replace(last, text=last.text + text, tokens=last.tokens + tokens)

@@ -1,7 +1,7 @@
 """The tokens of a reply, and where each stands in its text."""
 
 import codecs
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -37,9 +37,9 @@ class Transcript:
         self._ends.append(self._ends[-1] + len(text))
         return text
 
-    def before(self, offset: int) -> list[Step]:
-        """The tokens that lie wholly before this place in the text."""
-        return self.steps[: bisect_right(self._ends, offset) - 1]
+    def count_before(self, offset: int) -> int:
+        """How many tokens lie wholly before this place in the text, not counting the first bytes of its character."""
+        return bisect_left(self._ends, self._ends[bisect_right(self._ends, offset) - 1])
 
     def claim(self, start: int, end: int) -> tuple[Token, ...]:
         """The logprobs of the tokens in this span of the text. One that straddles two spans goes with the first."""

@@ -1,0 +1,28 @@
+"""A real gateway and a real compiler, in front of a scripted worker."""
+
+from functools import partial
+
+import pytest
+
+from tests.gateway.served.scripted import Script, ScriptedWorker
+from tests.support.processes import MORTISE, grpc_service
+from tests.support.server import serving
+
+
+@pytest.fixture(scope="package")
+def script():
+    return Script()
+
+
+@pytest.fixture(scope="package")
+def start_gateway():
+    with grpc_service("compiler") as compiler:
+        command = (*MORTISE, "gateway", "--compiler-address", compiler.address, "--tool-format", "hermes")
+        yield partial(serving, command=command)
+
+
+@pytest.fixture(scope="package")
+def gateway(script, start_gateway):
+    with ScriptedWorker(script) as worker, start_gateway("--worker", f"smol={worker.address}") as running:
+        yield running
+        assert "Traceback" not in running.output, running.output
