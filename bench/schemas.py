@@ -23,8 +23,9 @@ from huggingface_hub import hf_hub_download
 from referencing import Registry
 
 from mortise_common.errors import InvalidConstraintError
-from mortise_compiler.schemas import LoweredJson, lower_json
-from mortise_grammar.constraint import Json
+from mortise_compiler.lowering import Checked, Lowered, lower
+from mortise_grammar.byte_parser import ByteParser
+from mortise_grammar.constraint import Constraint, Json
 from mortise_grammar.matchers import GrammarError, Matcher, create_matcher
 from mortise_grammar.validation.document import Document
 from mortise_grammar.vocabulary import Vocabulary
@@ -38,7 +39,7 @@ class Walker:
 
     def __init__(self, vocabulary: Vocabulary, patience: int, limit: int) -> None:
         self._vocabulary, self._patience, self._limit = vocabulary, patience, limit
-        tokens = {spelling: token for token, spelling in enumerate(vocabulary.spellings)}
+        tokens = {spelling: token for token, spelling in enumerate(vocabulary.token_bytes)}
         self._closers = [*vocabulary.end_tokens, *(tokens[sign] for sign in (b'"', b"]", b"}", b",", b"@", b"0"))]
         self._punctuation = [tokens[bytes([byte])] for byte in b'"[]{},:.-\\ 019']
 
@@ -78,9 +79,9 @@ class Judge:
     def accepts(self, value: object) -> bool:
         return self._validator.is_valid(value)
 
-    def unreported(self, text: str, checked: list[tuple[str, str]]) -> list[str]:
+    def unreported(self, text: str, checked: list[Checked]) -> list[str]:
         """The faults in the text that the mask should have prevented."""
-        keywords = {keyword for _, keyword in checked}
+        keywords = {entry.keyword for entry in checked}
         errors = self._validator.iter_errors(json.loads(text))
         return [error.message for error in errors if keywords.isdisjoint(_blamed(error))]
 
@@ -108,33 +109,24 @@ def _pattern(validator, pattern, value, _) -> Iterator[jsonschema.ValidationErro
             yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
 
 
-def grammar_of(lowered: LoweredJson) -> str:
-    return f"start: /{lowered.regex}/" if lowered.regex else f"start: {lowered.start}\n{lowered.rules}"
+def lowered_schema(schema: dict | bool, whitespace: str = "fixed", *, extra_keys: bool) -> Lowered:
+    return lower(Constraint(Json(schema, "schema"), whitespace, extra_keys), {})
 
 
-def allows(vocabulary: Vocabulary, grammar: str, text: str) -> bool:
-    matcher = create_matcher(vocabulary, grammar)
+def coverage(entry: dict, grammar: str) -> str:
     try:
-        matcher.advance(vocabulary.encode(text))
-    except GrammarError:
-        return False
-    return bool((matcher.mask() & vocabulary.end_mask).any())
-
-
-def coverage(vocabulary: Vocabulary, entry: dict, grammar: str) -> str:
-    try:
-        create_matcher(vocabulary, grammar)
+        parser = ByteParser(grammar)
     except GrammarError:
         return "refused"
     samples = [(test["valid"], json.dumps(test["data"], ensure_ascii=False)) for test in entry["tests"]]
-    wrong = {valid for valid, text in samples if allows(vocabulary, grammar, text) != valid}
+    wrong = {valid for valid, text in samples if parser.accepts(text) != valid}
     return "allow an invalid sample" if False in wrong else "stop a valid sample" if wrong else "pass"
 
 
 def walk_outcome(walker: Walker, entry: dict, number: int) -> str:
-    lowered = lower_json(Json(entry["schema"], "schema"), SPACINGS[number % 3], extra_keys=number % 2 == 1, prefix="j_")
+    lowered = lowered_schema(entry["schema"], SPACINGS[number % 3], extra_keys=number % 2 == 1)
     try:
-        text = walker.walk(grammar_of(lowered), random.Random(f"{entry['id']} {number}"))
+        text = walker.walk(lowered.text, random.Random(f"{entry['id']} {number}"))
     except GrammarError as error:
         print(f"{entry['id']}: stuck: {error}", file=sys.stderr)
         return "stuck"
@@ -159,13 +151,13 @@ def main() -> int:
     for entry in map(json.loads, args.corpus.read_text().rstrip("\n").split("\n")):
         if args.only not in entry["id"]:
             continue
-        theirs[coverage(vocabulary, entry, f"start: %json {json.dumps(entry['schema'])}")] += 1
+        theirs[coverage(entry, f"start: %json {json.dumps(entry['schema'])}")] += 1
         try:
-            lowered = lower_json(Json(entry["schema"], "schema"), "fixed", extra_keys=True, prefix="j_")
+            lowered = lowered_schema(entry["schema"], extra_keys=True)
         except InvalidConstraintError:
             ours["refused"] += 1
             continue
-        ours[coverage(vocabulary, entry, grammar_of(lowered))] += 1
+        ours[coverage(entry, lowered.text)] += 1
         walks.update(walk_outcome(walker, entry, number) for number in range(args.walks))
     print("| Schemas | Mortise | llguidance alone |\n|---|--:|--:|")
     for outcome in ("pass", "refused", "stop a valid sample", "allow an invalid sample"):

@@ -11,7 +11,8 @@ from mortise_compiler.schemas.logic.shapes import UNBOUNDED, Constants, Number, 
 from mortise_compiler.schemas.regular import expressions as rx
 from mortise_compiler.schemas.regular.formats import MASKED_FORMATS, base64_language, format_language
 from mortise_compiler.schemas.regular.numerals import Bound, exact
-from mortise_compiler.schemas.regular.patterns import LONGEST_MINIMUM, Pattern, read_pattern
+from mortise_compiler.schemas.regular.patterns import Pattern, read_pattern
+from mortise_grammar.patterns import LONGEST_MINIMUM
 from mortise_grammar.validation.document import SchemaError
 
 ANY_SCALARS: list[Shape] = [String(), Number(), Constants.of([True, False, None])]

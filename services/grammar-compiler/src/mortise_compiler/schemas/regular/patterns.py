@@ -26,7 +26,6 @@ from mortise_compiler.schemas.regular.expressions import (
     without,
 )
 
-LONGEST_MINIMUM = 100_000
 _QUANTIFIER = re.compile(r"(?:([*+?])|\{(\d+)(,(\d*))?\})\??")
 _GROUP = re.compile(r"\((\?(?:[:=!]|<[=!]|P?<[^>]+>))?")
 _BRACKETS = re.compile(r"\[(\^?)((?:\\.|[^\]\\])*)\]", re.DOTALL)
