@@ -1,0 +1,68 @@
+"""The gateway's real pipeline over a worker that says what a test tells it to, as no small model can be made to."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+from mortise_common.options import Options
+from mortise_gateway.events import Call, Content, Finished, Reasoning
+from mortise_gateway.generation.pipeline import generate
+from mortise_gateway.request import Conversation, Message, Request
+from mortise_proto.v1 import worker_pb2 as wire
+from tests.gateway.formats.support import spell
+
+HI = (Message("user", "Hi"),)
+
+
+class ScriptedPool:
+    """Each generation writes the next text, a token at a time, as far as its budget goes."""
+
+    def __init__(self, model, texts):
+        self.load = SimpleNamespace(counted=nullcontext)
+        self.deployment = SimpleNamespace(spec=SimpleNamespace(options=Options()))
+        self.requests = []
+        self._model = model
+        self._texts = iter(texts)
+
+    async def model(self):
+        return self._model
+
+    async def generate(self, request, prefix_key):
+        self.requests.append(request)
+        tokens = self._model.encoder.encode(next(self._texts))
+        yield wire.GenerateResponse(start=wire.Start())
+        for token in tokens[: request.max_tokens]:
+            yield wire.GenerateResponse(tokens=[token], forced=[False])
+        cut = len(tokens) > request.max_tokens
+        yield wire.GenerateResponse(
+            finish=wire.Finish(reason=wire.FINISH_REASON_LENGTH if cut else wire.FINISH_REASON_STOP)
+        )
+
+
+@dataclass
+class Outcome:
+    # What the worker was sent, and the text of each prompt.
+    requests: list
+    prompts: list
+    reasoning: str = ""
+    content: str = ""
+    calls: list = field(default_factory=list)
+    finish: Finished | None = None
+
+
+async def run(model, grammars, texts, messages=HI, **fields):
+    pool = ScriptedPool(model, texts)
+    request = Request(None, (Conversation(tuple(messages)),), **fields)
+    events = [event async for batch in generate(request, "request", pool, grammars) for event in batch]
+    outcome = Outcome(pool.requests, [spell(model, each.prompt_tokens) for each in pool.requests])
+    for event in events:
+        match event:
+            case Reasoning():
+                outcome.reasoning += event.text
+            case Content():
+                outcome.content += event.text
+            case Call():
+                outcome.calls.append((event.name, event.arguments))
+            case Finished():
+                outcome.finish = event
+    return outcome

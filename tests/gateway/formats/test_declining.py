@@ -1,0 +1,27 @@
+"""A model that finds no fitting tool is asked again without the tools."""
+
+import pytest
+
+from mortise_gateway.request import Answer, Tooling
+from mortise_grammar.constraint import Json
+from tests.gateway.formats.scripted import run
+from tests.gateway.formats.support import WEATHER, model_of
+
+AUTO = Tooling((WEATHER,), (WEATHER,))
+REFUSALS = ["<tool_call>[]</tool_call>", "The query cannot be answered with the provided tools."]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("refusal", REFUSALS)
+async def test_a_refusal_leads_to_a_text_answer(refusal, stream, grammars):
+    outcome = await run(model_of("smollm2"), grammars, [refusal, "A joke."], tooling=AUTO, stream=stream)
+    assert (outcome.content, outcome.calls, outcome.finish.reason) == ("A joke.", [], "stop")
+    assert ["get_weather" in prompt for prompt in outcome.prompts] == [True, False]
+
+
+@pytest.mark.parametrize("refusal", REFUSALS)
+async def test_beside_a_response_format_the_answer_is_still_held_to_it(refusal, grammars):
+    answer = Answer(Json({"type": "integer"}, "response_format"), "response_format")
+    outcome = await run(model_of("smollm2"), grammars, [refusal, "42"], tooling=AUTO, answer=answer)
+    assert outcome.content == "42"
+    assert len({request.grammar.key for request in outcome.requests} - {""}) == 2
