@@ -129,6 +129,7 @@ class Rig:
         self.model = model
         self.vocab_size = model.engine.runner.vocab_size
         self.page_count = pages or model.engine.runner.page_count
+        self.copy_page = model.engine.runner.copy_page
         self.steps = []
         self.before_step = lambda chunks: None
         self.engine = Engine(self, model.tokens.token_set, 1024, max_batch_size, max_batch_tokens, draft_tokens)

@@ -22,6 +22,16 @@ def test_salts_keep_prefixes_apart(rig):
     assert cached == [0, 0, 0, 48]
 
 
+@pytest.mark.parametrize("common", [16, 17, 30, 47])
+def test_a_prefix_is_reused_to_its_last_token(tiny, rig, common):
+    rig.generate(PROMPT, 1)
+    rig.generate([*PROMPT[:16], *random_tokens(40, seed=2)], 1)
+    prompt = [*PROMPT[:common], VOCAB_SIZE - 1]
+    reply = rig.generate(prompt, 5, top_logprobs=3)
+    assert reply.last.cached_tokens == common
+    assert reply.tokens == Rig(tiny).generate(prompt, 5, top_logprobs=3).tokens
+
+
 def test_a_page_is_shared_only_after_the_same_tokens(rig):
     rig.generate(PROMPT, 1)
     assert rig.generate(PROMPT[16:], 1).last.cached_tokens == 0

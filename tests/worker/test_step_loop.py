@@ -5,6 +5,7 @@ from contextlib import aclosing
 import pytest
 
 from mortise_common.errors import OverloadedError, UnavailableError
+from mortise_worker.engine import loop
 from mortise_worker.engine.loop import StepLoop
 from mortise_worker.engine.request import Request, Sampling
 from tests.worker.support import END
@@ -24,6 +25,17 @@ async def test_tokens_that_wait_for_a_slow_reader_come_as_one_update(rig):
         rest = [] if first.finish else await collect(slow)
     assert len(rest) <= 1
     assert sum(len(update.tokens) for update in [first, *rest]) == 10
+
+
+async def test_only_the_first_token_and_the_last_are_sent_without_waiting_for_more(rig, monkeypatch):
+    monkeypatch.setattr(loop, "_MESSAGE_SECONDS", 1000)
+    first_read = threading.Event()
+    rig.before_step = lambda _: not rig.steps or first_read.wait(60)
+    async with aclosing(StepLoop(rig.engine)) as steps:
+        updates = steps.generate(REQUEST)
+        first = await anext(updates)
+        first_read.set()
+        assert [len(update.tokens) for update in [first, *await collect(updates)]] == [1, 9]
 
 
 async def test_a_full_queue_refuses_until_a_request_leaves(rig):

@@ -1,5 +1,6 @@
 """`mortise worker`, and the model flags that `mortise serve` passes on to it."""
 
+import os
 import re
 from functools import partial
 from typing import Any
@@ -85,6 +86,8 @@ def worker(
 ) -> None:
     """Run a model, and generate tokens for gateways over gRPC."""
     configure_logging("worker", log_level)
+    # gRPC would add a cryptic line of its own to ours about a busy port.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # Also around the run, as torch is imported only once the service is listening.
     with needs_extra("worker"):
         from mortise_common.lifecycle import run_service

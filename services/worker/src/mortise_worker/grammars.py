@@ -33,7 +33,7 @@ class Grammars:
         self._source = source
         self._patience = patience
         self._indices = LRUCache[str, FsmIndex](cache_bytes, getsizeof=lambda index: index.nbytes)
-        self._missing = TTLCache[str, None](maxsize=4096, ttl=_RETRY_SECONDS)
+        self._missing: TTLCache[str, None] = TTLCache(maxsize=4096, ttl=_RETRY_SECONDS)
         self._pulls: dict[str, asyncio.Task[None]] = {}
 
     async def matcher(self, text: str, index_key: str | None = None, close_within: int | None = None) -> Matcher:

@@ -52,7 +52,7 @@ class WorkerServicer(worker_pb2_grpc.WorkerServicer):
             return worker_pb2.ModelDescription(digest=description.digest)
         return description
 
-    async def Generate(  # noqa: N802
+    async def Generate(  # type: ignore[override]  # noqa: N802
         self, request: worker_pb2.GenerateRequest, context: Any
     ) -> None:
         serving = await self._serving_or_abort(context)

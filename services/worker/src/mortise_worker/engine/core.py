@@ -30,7 +30,9 @@ class Engine:
     ) -> None:
         # A request that passes `check` must fit the cache by itself, or it would wait for ever.
         self.context_length = min(context_length, runner.page_count * PAGE_TOKENS)
-        self.scheduler = Scheduler(PagePool(runner.page_count), max_batch_size, max_batch_tokens, draft_tokens)
+        self.scheduler = Scheduler(
+            PagePool(runner.page_count, runner.copy_page), max_batch_size, max_batch_tokens, draft_tokens
+        )
         self.runner = runner
         self._token_set = token_set
 

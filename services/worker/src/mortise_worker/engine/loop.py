@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from mortise_common.errors import OverloadedError, UnavailableError
 from mortise_grammar.matchers import Matcher
@@ -17,9 +17,18 @@ from mortise_worker.engine.sequence import Sequence
 logger = logging.getLogger(__name__)
 
 MAX_REQUESTS = 2048
+# Each message wakes this process, the gateway and the client, on cores that the model may need. No reader sees the gap.
+_MESSAGE_SECONDS = 0.04
 
 # Given the reply's budget in tokens.
 MatcherSource = Callable[[int], Awaitable[Matcher]]
+
+
+@dataclass(eq=False)
+class _Stream:
+    updates: asyncio.Queue[Update] = field(default_factory=asyncio.Queue)
+    # Until then, tokens are held back on the step loop's thread. The first ones and the last never are.
+    quiet_until: float = 0.0
 
 
 class StepLoop:
@@ -31,7 +40,8 @@ class StepLoop:
         self._max_requests = max_requests
         self._loop = asyncio.get_running_loop()
         self._inbox: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
-        self._replies: set[asyncio.Queue[Update]] = set()
+        self._streams: set[_Stream] = set()
+        self._held: dict[_Stream, list[Update]] = {}
         self._step_began: float | None = None
         self._thread = threading.Thread(target=self._run, name="step-loop", daemon=True)
         self._thread.start()
@@ -47,14 +57,14 @@ class StepLoop:
         request = self.engine.check(request)
         if self.dead.is_set():
             raise UnavailableError("the worker has failed")
-        if len(self._replies) >= self._max_requests:
+        if len(self._streams) >= self._max_requests:
             raise OverloadedError(f"the worker's queue is full, with {self._max_requests} requests")
-        updates: asyncio.Queue[Update] = asyncio.Queue()
+        stream = _Stream()
 
         def deliver(update: Update) -> None:
-            self._loop.call_soon_threadsafe(updates.put_nowait, update)
+            self._held.setdefault(stream, []).append(update)
 
-        self._replies.add(updates)
+        self._streams.add(stream)
         sequence = None
         try:
             if grammar:
@@ -64,19 +74,19 @@ class StepLoop:
                 sequence = self.engine.prepare(request, None, deliver)
             self._inbox.put(sequence)
             while True:
-                yield (update := await _merge_waiting(updates))
+                yield (update := await _merge_waiting(stream.updates))
                 if update.finish:
                     return
         finally:
-            self._replies.remove(updates)
+            self._streams.remove(stream)
             if sequence:
                 sequence.cancelled = True
 
     def abandon(self) -> None:
         """Gives the engine up for dead, and tells every request to go elsewhere."""
         self.dead.set()
-        for updates in self._replies:
-            updates.put_nowait(Update([], error=UnavailableError("the worker has failed")))
+        for stream in self._streams:
+            stream.updates.put_nowait(Update([], error=UnavailableError("the worker has failed")))
 
     async def aclose(self) -> None:
         self._inbox.put(None)
@@ -88,6 +98,7 @@ class StepLoop:
                 self._step_began = time.monotonic()
                 self.engine.step()
                 self._step_began = None
+                self._send()
         except BaseException:
             logger.exception("The step loop has failed.")
             self._loop.call_soon_threadsafe(self.abandon)
@@ -98,7 +109,24 @@ class StepLoop:
             if (sequence := self._inbox.get()) is None:
                 return False
             self.engine.add(sequence)
+            if sequence.done:
+                self._send()
         return True
+
+    def _send(self) -> None:
+        """Hands all that is due to the event loop, with one wake-up."""
+        now, due = time.monotonic(), []
+        for stream, updates in list(self._held.items()):
+            if now >= stream.quiet_until or updates[-1].finish or updates[-1].error or not self.engine.busy:
+                stream.quiet_until = now + _MESSAGE_SECONDS
+                due += [(stream, update) for update in self._held.pop(stream)]
+        if due:
+            self._loop.call_soon_threadsafe(_hand_over, due)
+
+
+def _hand_over(due: list[tuple[_Stream, Update]]) -> None:
+    for stream, update in due:
+        stream.updates.put_nowait(update)
 
 
 async def _merge_waiting(updates: asyncio.Queue[Update]) -> Update:

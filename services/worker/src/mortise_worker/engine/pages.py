@@ -2,29 +2,41 @@
 
 A full page is known by a hash of its tokens, of all tokens before them and of the request's salt. It is never written
 again, so any number of sequences can share it. When the last one lets go it stays cached until its room is needed.
+Where a sequence parts from a cached one in the middle of a page, it starts from a copy of that page.
 """
 
 import hashlib
 from array import array
 from collections import OrderedDict
+from collections.abc import Callable
+from itertools import islice
 
 from mortise_worker.engine.sequence import Sequence
-from mortise_worker.runners.base import PAGE_TOKENS, pages_for
+from mortise_worker.runners.base import PAGE_TOKENS, common_length, pages_for
+
+# Of the pages that follow a prefix, how many of the latest are compared with a new sequence.
+_BRANCHES_TRIED = 4
 
 
 class PagePool:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, copy_page: Callable[[int, int], None]) -> None:
         self.count = count
+        self._copy_page = copy_page
         # A stack: a page is first touched when none that has been used before is free.
         self._free = list(reversed(range(count)))
         self._users = [0] * count
         self._page_of: dict[bytes, int] = {}
-        self._key_of: dict[int, bytes] = {}
+        self._keys_of: dict[int, tuple[bytes, bytes]] = {}  # that of the prefix before the page, and its own
+        self._branches: dict[bytes, dict[int, list[int]]] = {}  # the pages that follow a prefix, with their tokens
+        self._unwritten: set[int] = set()
         self._idle: OrderedDict[int, None] = OrderedDict()  # cached and unused, the stalest first
 
     @property
     def available(self) -> int:
         return len(self._free) + len(self._idle)
+
+    def begin_step(self) -> None:
+        self._unwritten.clear()
 
     def admit(self, sequence: Sequence, spare: int) -> bool:
         """Gives pages for all of its tokens, cached ones where possible, if that leaves `spare` pages for others."""
@@ -42,7 +54,13 @@ class PagePool:
             self._users[page] += 1
         sequence.pages = cached
         sequence.computed = len(cached) * PAGE_TOKENS
-        return self.grow(sequence)
+        source, common = self._nearest_branch(sequence) if cached else (0, 0)
+        self.grow(sequence)
+        if common:
+            # Even if it has just been evicted, nothing has written to the source yet.
+            self._copy_page(source, sequence.pages[sequence.computed // PAGE_TOKENS])
+            sequence.computed += common
+        return True
 
     def grow(self, sequence: Sequence, draft_tokens: int = 0) -> bool:
         missing = pages_for(len(sequence.tokens) + draft_tokens) - len(sequence.pages)
@@ -62,7 +80,10 @@ class PagePool:
         for index in range(sequence.computed // PAGE_TOKENS, end // PAGE_TOKENS):
             key, page = _key(sequence, index), sequence.pages[index]
             if self._page_of.setdefault(key, page) == page:
-                self._key_of[page] = key
+                before = _key(sequence, index - 1)
+                self._keys_of[page] = before, key
+                self._branches.setdefault(before, {})[page] = _tokens(sequence, index)
+                self._unwritten.add(page)
         sequence.computed = end
 
     def release(self, sequence: Sequence) -> None:
@@ -70,7 +91,7 @@ class PagePool:
         for page in reversed(sequence.pages):
             self._users[page] -= 1
             if self._users[page] == 0:
-                if page in self._key_of:
+                if page in self._keys_of:
                     self._idle[page] = None
                 else:
                     self._free.append(page)
@@ -81,18 +102,36 @@ class PagePool:
         self._free += self._idle
         self._idle.clear()
         self._page_of.clear()
-        self._key_of.clear()
+        self._keys_of.clear()
+        self._branches.clear()
+
+    def _nearest_branch(self, sequence: Sequence) -> tuple[int, int]:
+        """A page that begins as the sequence's next one does, and how many tokens they have in common."""
+        branches = self._branches.get(_key(sequence, len(sequence.pages) - 1), {})
+        written = (page for page in reversed(branches) if page not in self._unwritten)
+        tokens = sequence.tokens[sequence.computed : -1][:PAGE_TOKENS]
+        matches = [(page, common_length(branches[page], tokens)) for page in islice(written, _BRANCHES_TRIED)]
+        return max(matches, key=lambda match: match[1], default=(0, 0))
 
     def _evict(self) -> int:
         page, _ = self._idle.popitem(last=False)
-        del self._page_of[self._key_of.pop(page)]
+        before, key = self._keys_of.pop(page)
+        del self._page_of[key], self._branches[before][page]
+        if not self._branches[before]:
+            del self._branches[before]
         return page
 
 
+def _tokens(sequence: Sequence, index: int) -> list[int]:
+    return sequence.tokens[index * PAGE_TOKENS : (index + 1) * PAGE_TOKENS]
+
+
 def _key(sequence: Sequence, index: int) -> bytes:
-    keys = sequence.page_keys
-    while len(keys) <= index:
-        before = keys[-1] if keys else hashlib.blake2b(sequence.request.cache_salt.encode(), digest_size=32).digest()
-        tokens = sequence.tokens[len(keys) * PAGE_TOKENS : (len(keys) + 1) * PAGE_TOKENS]
-        keys.append(hashlib.blake2b(array("I", tokens), key=before, digest_size=32).digest())
-    return keys[index]
+    """Of the prefix that ends with this page. At -1, that of the salt alone."""
+    keys = sequence.prefix_keys
+    if not keys:
+        keys.append(hashlib.blake2b(sequence.request.cache_salt.encode(), digest_size=32).digest())
+    while len(keys) <= index + 1:
+        tokens = array("I", _tokens(sequence, len(keys) - 1))
+        keys.append(hashlib.blake2b(tokens, key=keys[-1], digest_size=32).digest())
+    return keys[index + 1]

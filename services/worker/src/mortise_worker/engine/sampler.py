@@ -58,7 +58,7 @@ def _masked(logits: Scores, allowed: Mask) -> Scores:
 def _adjusted(scores: Scores, request: Request, tokens: list[int]) -> Scores:
     sampling, scores = request.sampling, scores.copy()
 
-    def change(ids: NDArray[np.intp], values: NDArray[np.float64]) -> None:
+    def change(ids: NDArray[np.intp], values: NDArray[np.floating]) -> None:
         # Worked out in doubles and then clipped, so that no setting bans a token or allows one.
         scores[ids] = np.where(scores[ids] == _NEVER, _NEVER, values.clip(-_LARGEST, _LARGEST))
 
@@ -76,7 +76,7 @@ def _adjusted(scores: Scores, request: Request, tokens: list[int]) -> Scores:
 
 def _weights(scores: Scores, sampling: Sampling) -> Scores:
     """The largest is 1. Applies the temperature, top_k, top_p and min_p, in that order."""
-    weights = scores - scores.max()
+    weights: Scores = scores - scores.max()
     if sampling.temperature != 1:
         weights /= max(sampling.temperature, 1e-37)
     np.exp(weights, out=weights)

@@ -28,6 +28,7 @@ class Scheduler:
 
     def plan(self) -> Step:
         preemptions = self.preemptions
+        self.pages.begin_step()
         self._make_room()
         step: Step = []
         # One token is set aside for each running sequence, so that a long prefill stalls no stream.

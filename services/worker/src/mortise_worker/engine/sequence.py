@@ -10,7 +10,7 @@ from mortise_grammar.matchers import GrammarError, Matcher
 from mortise_worker.engine.drafts import Drafter
 from mortise_worker.engine.request import FinishReason, Logprobs, Request, Token, Update
 from mortise_worker.engine.sampler import allows, sample
-from mortise_worker.runners.base import Mask
+from mortise_worker.runners.base import Mask, common_length
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Sequence:
         self.allowed = token_set.defined
 
         self.pages: list[int] = []
-        self.page_keys: list[bytes] = []
+        self.prefix_keys: list[bytes] = []
         # Leading tokens whose keys and values are in the pages, or are written by the step that is under way.
         self.computed = 0
         # Prompt tokens found in the cache at the first admission.
@@ -72,7 +72,7 @@ class Sequence:
             self._append([token])
             self._take([token.id])
             added = self.tokens[length:]
-        return next((place for place, token in enumerate(added) if draft[place : place + 1] != [token]), len(added))
+        return common_length(added, draft)
 
     def flush(self) -> None:
         """Delivers the tokens that are final: closing on budget may yet replace the newest."""

@@ -70,6 +70,8 @@ class NativeModel:
         layers = [f"model.layers.{layer}." for layer in range(len(shape.windows))]
         embedding = packer.linear([""], _EMBEDDING)
         cache_shape = (len(layers), page_count, shape.key_heads, 2, PAGE_TOKENS * shape.head_size * cache_item_bytes)
+        # Left uninitialised, so that the system backs a page only when it is first written.
+        self._cache = _aligned(cache_shape, np.uint8)
         model = _Model(
             layers=len(layers),
             heads=shape.heads,
@@ -92,8 +94,7 @@ class NativeModel:
             frequencies=packer.keep(np.array(shape.frequencies, np.float32)),
             windows=packer.keep(np.array([window or _NO_WINDOW for window in shape.windows], np.int32)),
             rotates=packer.keep(np.array(shape.rotates, np.int32)),
-            # Left uninitialised, so that the system backs a page only when it is first written.
-            cache=packer.keep(_aligned(cache_shape, np.uint8)),
+            cache=self._cache.ctypes.data,
         )
         self._arrays = packer.arrays
         self._columns = model.head.panels * packer.panel_width
@@ -121,6 +122,9 @@ class NativeModel:
         if not self._library.mortise_step(self._stepper, table.ctypes.data, len(chunks), *addresses):
             raise MemoryError(f"no memory for a step of {len(tokens)} tokens")
         return logits[:, : self.vocab_size]
+
+    def copy_page(self, source: int, target: int) -> None:
+        self._cache[:, target] = self._cache[:, source]
 
 
 class _Packer:

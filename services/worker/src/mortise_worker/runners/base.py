@@ -17,6 +17,11 @@ def pages_for(tokens: int) -> int:
     return -(-tokens // PAGE_TOKENS)
 
 
+def common_length(left: list[int], right: list[int]) -> int:
+    differences = (place for place, (one, other) in enumerate(zip(left, right, strict=False)) if one != other)
+    return next(differences, min(len(left), len(right)))
+
+
 @dataclass(frozen=True)
 class Chunk:
     """Consecutive tokens of one sequence, the first of them at position `start`."""
@@ -46,3 +51,5 @@ class Runner(Protocol):
         A token that is not `wanted` may get minus infinity in place of its logit.
         """
         ...
+
+    def copy_page(self, source: int, target: int) -> None: ...

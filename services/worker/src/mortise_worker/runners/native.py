@@ -14,6 +14,7 @@ from mortise_worker.native.model import WIDTH_MULTIPLE, NativeModel, Reader, Sha
 from mortise_worker.runners.plan import RunnerPlan, UnsuitedError
 from mortise_worker.settings import ModelSettings
 
+_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 _AVX512 = ["avx512_f", "avx512_bw", "avx512_dq", "avx512_vl"]
 _FEATURES = {"avx512_bf16": [*_AVX512, "avx512_bf16"], "avx512": _AVX512, "avx2": ["avx2", "fma3"], "portable": []}
 # The others widen the weights as they read them, and compute in float32.
@@ -22,6 +23,8 @@ _ROUNDING = "avx512_bf16"
 
 def plan_native(architecture: Architecture, settings: ModelSettings) -> RunnerPlan:
     config, exact = architecture.config, settings.dtype == "float32"
+    if config.model_type not in _FAMILIES:
+        raise UnsuitedError(f"it does not know models of type {config.model_type!r}")
     if settings.dtype == "float16" or (exact and architecture.stored_dtype != torch.bfloat16):
         raise UnsuitedError(f"it would round the {settings.dtype} weights to bfloat16")
     if config.hidden_act != "silu":

@@ -85,6 +85,11 @@ class ReferenceRunner:
         logits: NDArray[np.float32] = self._head(hidden[0, rows]).float().cpu().numpy()
         return logits
 
+    @torch.inference_mode()
+    def copy_page(self, source: int, target: int) -> None:
+        pages = self._cache.unflatten(1, (self.page_count, PAGE_TOKENS))  # type: ignore[no-untyped-call]
+        pages[:, target] = pages[:, source]
+
     def _load_layers(self, architecture: Architecture, checkpoint: Checkpoint) -> nn.Module:
         """Fills an empty model one tensor at a time, so that it never exists unpacked."""
         model = architecture.empty_model(attn_implementation=ATTENTION)

@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from mortise_worker.runners.base import PAGE_TOKENS, Chunk
+from mortise_worker.runners.base import PAGE_TOKENS, Chunk, common_length
 
 Indices = NDArray[np.int64]
 
@@ -66,7 +66,7 @@ def _shared_prefixes(chunks: Sequence[Chunk]) -> list[tuple[list[int], int]]:
     """Groups of chunks, each with the length of its common prefix, chosen to save the most reading."""
     before = [chunk.pages[: chunk.start // PAGE_TOKENS] for chunk in chunks]
     order = sorted(range(len(chunks)), key=before.__getitem__)
-    common = [_common_length(before[left], before[right]) * PAGE_TOKENS for left, right in pairwise(order)]
+    common = [common_length(before[left], before[right]) * PAGE_TOKENS for left, right in pairwise(order)]
 
     def best(first: int, last: int) -> tuple[int, list[tuple[list[int], int]]]:
         if first == last:
@@ -82,11 +82,6 @@ def _shared_prefixes(chunks: Sequence[Chunk]) -> list[tuple[list[int], int]]:
         return apart, [group for _, groups in branches for group in groups]
 
     return best(0, len(chunks) - 1)[1]
-
-
-def _common_length(left: list[int], right: list[int]) -> int:
-    differences = (place for place, (one, other) in enumerate(zip(left, right, strict=False)) if one != other)
-    return next(differences, min(len(left), len(right)))
 
 
 def _group_by_shape(blocks: list[_Block]) -> list[list[_Block]]:
