@@ -10,7 +10,7 @@ NATIVE := $(wildcard $(addprefix services/worker/src/mortise_worker/native/*,.h 
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(PATH)
 
-.PHONY: serve test lint format stubs images e2e
+.PHONY: serve test test-install lint format stubs images e2e
 
 serve: $(VENV)/installed-all
 	@exec $(BIN)/mortise serve $(MODEL) $(ARGS)
@@ -18,6 +18,9 @@ serve: $(VENV)/installed-all
 test: lint
 	@scripts/install-redis.sh $(abspath $(VENV))/redis
 	$(BIN)/pytest $(ARGS)
+
+test-install: $(VENV)/installed-dev
+	TORCH='$(TORCH)' $(BIN)/pytest tests/install/test_install.py $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ from mortise_gateway.background import Background
 from mortise_gateway.model import Model
 from mortise_gateway.validators import Validators
 from mortise_grammar.constraint import Constraint
-from mortise_proto.v1.compiler_pb2 import Compiled, CompileRequest
+from mortise_proto.v1.compiler_pb2 import Compiled, CompileRequest, CompileResponse
 from mortise_proto.v1.compiler_pb2_grpc import CompilerStub
 
 log = logging.getLogger(__name__)
@@ -96,17 +96,15 @@ class Grammars:
 
     async def _compile(self, request: CompileRequest, model: Model) -> Compiled:
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                await self._channel.channel_ready()
             try:
-                response = await self._stub.Compile(request, timeout=_COMPILE_SECONDS)
+                response = await self._call(request)
             except grpc.aio.AioRpcError as error:
                 # The second try may reach another compiler, so it brings the tokenizer in either case.
                 if error.code() not in (grpc.StatusCode.FAILED_PRECONDITION, grpc.StatusCode.UNAVAILABLE):
                     raise
                 introduced = CompileRequest(tokenizer=model.description.tokenizer)
                 introduced.MergeFrom(request)
-                response = await self._stub.Compile(introduced, timeout=_COMPILE_SECONDS)
+                response = await self._call(introduced)
         except TimeoutError as error:
             raise UnavailableError("The grammar compiler cannot be reached.") from error
         except grpc.aio.AioRpcError as error:
@@ -115,6 +113,12 @@ class Grammars:
             origin, message = response.refusal.origin, response.refusal.message
             raise InvalidConstraintError(f"{origin}: {message}" if origin else message, origin or None)
         return response.compiled
+
+    async def _call(self, request: CompileRequest) -> CompileResponse:
+        """Waits briefly for a compiler that is restarting, and long for one that is working."""
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            await self._channel.channel_ready()
+        return await self._stub.Compile(request, timeout=_COMPILE_SECONDS)
 
 
 def _request(constraint: Constraint, model: Model, *, measure_shortest: bool = False) -> CompileRequest:

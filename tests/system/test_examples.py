@@ -1,0 +1,52 @@
+"""The examples, against the server and the model that `make serve` starts."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.server import serving
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+README_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+pytestmark = pytest.mark.timeout(900)  # the first has to download the model
+
+
+@pytest.fixture(scope="module")
+def run():
+    with serving(README_MODEL, "--kv-cache-size", "1Gi") as server:
+
+        def output_of(name):
+            environment = os.environ | {"OPENAI_BASE_URL": server.base_url}
+            done = subprocess.run([sys.executable, EXAMPLES / name], env=environment, capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+            return done.stdout
+
+        yield output_of
+
+
+def test_weather(run):
+    output = run("weather.py")
+    [arguments] = re.findall(r"^Call: get_current_weather (.*)", output, re.MULTILINE)
+    assert "Boston" in json.loads(arguments)["location"]
+    assert re.search(r"^Answer: [^{<\[]*\b(72|22)\b", output, re.MULTILINE)
+    assert re.search(r"^Joke, with 0 calls: \w", output, re.MULTILINE)
+
+
+def test_langchain_agent(run):
+    assert re.fullmatch(r"(?s)Call: get_stock\('chisels?'\)\nAnswer: .*\b42\b.*", run("langchain_agent.py"))
+
+
+def test_extraction(run):
+    assert re.match(r"Order\(product='.*hisel.*', quantity=12, delivery=datetime\.date\(2027, ", run("extraction.py"))
+
+
+def test_regex_choice_and_grammar(run):
+    address, language, query = run("regex_choice_grammar.py").splitlines()
+    assert (address, language) == ("127.0.0.1", "JavaScript")
+    assert re.fullmatch(r"SELECT name(, \w+)? FROM users WHERE age > 30;", query)
