@@ -8,7 +8,8 @@ from mortise_gateway.tool_formats.notations import PYTHON, TAGS
 
 _NAMED_JSON = '{"name": "$name", "arguments": $arguments}'
 _TAGS = ("<tool_call>", "</tool_call>")
-_ASK_AGAIN = "\n\nUse this to answer me."
+# A model that was never shown a result would otherwise make the same call again.
+_ASK_AGAIN = "\n\nNow explain the answer to me in a full sentence."
 
 HERMES = ToolFormat(
     name="hermes",
