@@ -63,13 +63,14 @@ def test_the_printed_request_works_and_ctrl_c_leaves_nothing_behind(tmp_path_fac
 def test_a_config_file_with_redis_and_children_that_die(tmp_path, redis_url):
     config = tmp_path / "models.yaml"
     spec = {"model": MODEL, "aliases": ["gpt-4o"], "toolFormat": "hermes", "contextLength": 512, "kvCacheSize": "64Mi"}
-    config.write_text(json.dumps({"metadata": {"name": "smol"}, "spec": spec | {"options": {"closeOnBudget": True}}}))
+    spec |= {"options": {"closeOnBudget": True}, "warmup": ['{"guided_regex": "a+b"}', '{"guided_regex": "("}']}
+    config.write_text(json.dumps({"metadata": {"name": "smol"}, "spec": spec}))
     with serving("--config", config, "--redis-url", redis_url) as server:
         cards = {card.id: (card.root, card.context_length, card.tool_format) for card in server.openai.models.list()}
         assert cards == dict.fromkeys(["smol", "gpt-4o"], ("smol", 512, "hermes"))
         error_of(server.chat(model="other"), 404)
         assert choices_of(server.chat(model="gpt-4o", guided_regex="[a-z ]{40,}!", max_tokens=50))[0].finish == "stop"
-        assert server.http.post("/v1/grammars", json={"guided_regex": "a+b"}).json()["tier"] == "fsm"
+        server.wait_until(lambda: "smol: warmup[1]: guided_regex" in server.output)
         with redis.Redis.from_url(redis_url) as cache:
             assert cache.dbsize()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import shlex
 import signal
 import tempfile
@@ -12,12 +13,14 @@ from dataclasses import dataclass
 import click
 
 from mortise_cli.embedded.child import Child
-from mortise_common.errors import StartupError
+from mortise_common.errors import RequestError, StartupError
 from mortise_common.spec import ModelDeployment, worker_environment
 from mortise_gateway.routing.discovery import Deployment, FixedDiscovery
 from mortise_gateway.routing.pool import Hold
 from mortise_gateway.service import RunningGateway, run_gateway
 from mortise_gateway.settings import Settings
+
+log = logging.getLogger(__name__)
 
 # The path of a Unix socket has about a hundred bytes.
 _LONGEST_FOLDER = 64
@@ -69,6 +72,7 @@ async def _serve(stopping: asyncio.Event, embedded: Embedded, sockets: str) -> N
     async with run_gateway(settings, FixedDiscovery(deployments)) as gateway, asyncio.TaskGroup() as tasks:
         announcing = tasks.create_task(_announce_when_ready(gateway, embedded))
         running = [announcing, *(tasks.create_task(child.keep_running(announcing.done)) for child in children)]
+        running.append(tasks.create_task(_warm_up(gateway, embedded.models)))
         endings: list[asyncio.Task[object]] = [
             tasks.create_task(_drain_when(stopping, gateway, embedded.drain_seconds)),
             tasks.create_task(interrupted.wait()),
@@ -82,6 +86,16 @@ async def _serve(stopping: asyncio.Event, embedded: Embedded, sockets: str) -> N
 async def _drain_when(stopping: asyncio.Event, gateway: RunningGateway, seconds: float) -> None:
     await stopping.wait()
     await gateway.drain(seconds)
+
+
+async def _warm_up(gateway: RunningGateway, models: Sequence[ModelDeployment]) -> None:
+    await gateway.catalog.wait_until_ready()
+    for model in models:
+        for index, entry in enumerate(model.spec.warmup):
+            try:
+                await gateway.warm_up(model.metadata.name, entry)
+            except RequestError as error:
+                log.warning("%s: warmup[%d]: %s", model.metadata.name, index, error)
 
 
 async def _announce_when_ready(gateway: RunningGateway, embedded: Embedded) -> None:

@@ -1,11 +1,18 @@
-"""Tasks that no request waits for."""
+"""Work that runs beside the event loop's requests."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+async def in_thread_if(large: bool, work: Callable[[], Result]) -> Result:
+    """Large work would stall every stream, and for small work the hand-over would cost more than the work."""
+    return await asyncio.to_thread(work) if large else work()
 
 
 class Background:

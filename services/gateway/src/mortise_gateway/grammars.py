@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from mortise_common.errors import InvalidConstraintError, RequestError, UnavailableError
 from mortise_common.rpc import open_channel
-from mortise_gateway.background import Background
+from mortise_gateway.background import Background, in_thread_if
 from mortise_gateway.model import Model
 from mortise_gateway.validators import Validators
 from mortise_grammar.constraint import Constraint
@@ -48,13 +48,13 @@ class Grammars:
         self._background = background
         self._artifacts: LRUCache[bytes, Artifact] = LRUCache(_CACHE_BYTES, getsizeof=lambda entry: entry.size)
 
-    async def get(self, constraint: Constraint, model: Model, *, measure_shortest: bool) -> tuple[Artifact, bool]:
+    async def get(self, constraint: Constraint, model: Model, *, closes: bool, large: bool) -> tuple[Artifact, bool]:
         """The artifact, and whether any cache had it."""
-        request = _request(constraint, model, measure_shortest=measure_shortest)
+        request = await in_thread_if(large, lambda: _request(constraint, model, measure_shortest=closes))
         if artifact := self._artifacts.get(_key(request)):
             hit = True
         else:
-            artifact = self._remember(constraint, request, await self._compile(request, model))
+            artifact = await self._remember(constraint, request, await self._compile(request, model))
             hit = artifact.compiled.cache_hit
         # Most constraints that come once never come again, and an index costs far more than the grammar text.
         if hit and not artifact.compiled.indexed:
@@ -63,10 +63,10 @@ class Grammars:
 
     async def preflight(self, constraint: Constraint, model: Model, samples: Sequence[str]) -> Artifact:
         """Always asks the compiler, and waits for the index."""
-        request = _request(constraint, model)
+        request = await asyncio.to_thread(_request, constraint, model)
         full = CompileRequest(build_index=True, samples=samples)
         full.MergeFrom(request)
-        return self._remember(constraint, request, await self._compile(full, model))
+        return await self._remember(constraint, request, await self._compile(full, model))
 
     def ask_for_index(self, artifact: Artifact, model: Model) -> None:
         """Also for when a worker could not pull an index that should be there: the cache may have lost it."""
@@ -88,8 +88,8 @@ class Grammars:
         else:
             artifact.compiled.indexed, artifact.compiled.regular = compiled.indexed, compiled.regular
 
-    def _remember(self, constraint: Constraint, request: CompileRequest, compiled: Compiled) -> Artifact:
-        artifact = Artifact(compiled, Validators(constraint), request)
+    async def _remember(self, constraint: Constraint, request: CompileRequest, compiled: Compiled) -> Artifact:
+        artifact = Artifact(compiled, await asyncio.to_thread(Validators, constraint), request)
         if artifact.size <= _CACHE_BYTES:
             self._artifacts[_key(request)] = artifact
         return artifact

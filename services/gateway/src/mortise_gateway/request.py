@@ -107,3 +107,5 @@ class Request:
     options: Mapping[str, object] = field(default_factory=dict)
     # What a whitespace pattern calls for, which overrides the `whitespace` option.
     spacing: Spacing | None = None
+    # Work that grows with its size is to be kept off the event loop.
+    large: bool = False

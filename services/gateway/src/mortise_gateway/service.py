@@ -1,6 +1,7 @@
 """The gateway process: its listeners, and how it drains."""
 
 import asyncio
+import os
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -11,6 +12,8 @@ from starlette.types import ASGIApp
 from mortise_common.errors import StartupError
 from mortise_gateway.gateway import Gateway, open_gateway
 from mortise_gateway.http.app import admin_app, public_app
+from mortise_gateway.http.body import parse_json
+from mortise_gateway.preflight import PreflightRequest, preflight
 from mortise_gateway.routing.discovery import Discovery
 from mortise_gateway.settings import Settings
 
@@ -47,6 +50,11 @@ class RunningGateway:
         self._gateway = gateway
         self._listeners = listeners
 
+    async def warm_up(self, model: str, entry: str) -> None:
+        """`entry` is a body for `POST /v1/grammars`."""
+        body = PreflightRequest.read(parse_json(entry.encode()))
+        await preflight(body, self.catalog.resolve(model), self._gateway.grammars)
+
     async def drain(self, seconds: float) -> None:
         """Takes no new connections, and waits for the requests in progress."""
         for listener in self._listeners:
@@ -62,6 +70,8 @@ class RunningGateway:
 @asynccontextmanager
 async def run_gateway(settings: Settings, discovery: Discovery) -> AsyncIterator[RunningGateway]:
     """A listener or a discovery that fails takes the process with it, so that it is replaced."""
+    # Each call has one text, so the library's thread pool would only add a hand-over.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     with ExitStack() as sockets:
         public = sockets.enter_context(_bind(settings.host, settings.port))
         admin = sockets.enter_context(_bind(settings.host, settings.admin_port)) if settings.admin_port else None

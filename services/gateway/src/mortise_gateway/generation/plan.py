@@ -1,11 +1,11 @@
 """Decides, before anything is generated, what the model is shown and what it may write."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from mortise_common.errors import ContextLengthError, InvalidRequestError
 from mortise_common.options import Options
+from mortise_gateway.background import in_thread_if
 from mortise_gateway.generation.reasoning import thinking_budget
 from mortise_gateway.grammars import Artifact, Grammars
 from mortise_gateway.model import Model
@@ -16,9 +16,6 @@ from mortise_gateway.routing.affinity import prefix_key
 from mortise_gateway.tool_formats.grammar import reply_grammar
 from mortise_gateway.tool_formats.parser import Expectation
 from mortise_grammar.constraint import Constraint, FreeText, Json, Node, Text, sequence
-
-# Tokenising this much takes about as long as a hand-over to a thread is worth.
-_INLINE_CHARACTERS = 8192
 
 
 @dataclass(frozen=True)
@@ -46,10 +43,10 @@ class Planner:
         self._check_tokens(list(request.sampling.logit_bias), "logit_bias")
         artifact, cache_hit = None, None
         closes = self.options.close_on_budget and request.answer is not None and not request.tooling.required
-        if constraint := self.constraint(request, prompt):
-            artifact, cache_hit = await self.grammars.get(constraint, self.model, measure_shortest=closes)
+        if constraint := await in_thread_if(request.large, lambda: self.constraint(request, prompt)):
+            artifact, cache_hit = await self.grammars.get(constraint, self.model, closes=closes, large=request.large)
 
-        tokens, thinking = await self._tokenise(request, prompt)
+        tokens, thinking = await in_thread_if(request.large, lambda: self._tokenise(request, prompt))
         room = self.model.context_length - len(tokens)
         if room < 1:
             raise self._too_long(prompt, str(len(tokens)))
@@ -90,7 +87,7 @@ class Planner:
     def before_answer(self, prompt: Conversation | RawPrompt) -> str:
         return self.model.tool_format.before_answer if isinstance(prompt, Conversation) else ""
 
-    async def _tokenise(self, request: Request, prompt: Conversation | RawPrompt) -> tuple[list[int], Thinking]:
+    def _tokenise(self, request: Request, prompt: Conversation | RawPrompt) -> tuple[list[int], Thinking]:
         encoder = self.model.encoder
         encode: Callable[[str], list[int]]
         if isinstance(prompt, Conversation):
@@ -106,8 +103,7 @@ class Planner:
         # Tokenising megabytes takes seconds and a hundred times the memory, only to say the same.
         if (fewest := characters // self.model.longest_token) > self.model.context_length:
             raise self._too_long(prompt, f"at least {fewest}")
-        tokens = encode(text) if len(text) < _INLINE_CHARACTERS else await asyncio.to_thread(encode, text)
-        if not tokens:
+        if not (tokens := encode(text)):
             raise InvalidRequestError(f"{prompt.origin}: is empty", prompt.origin)
         return tokens, thinking
 
@@ -128,9 +124,8 @@ class Planner:
         size = self.model.vocabulary.size
         for token in tokens:
             if not 0 <= token < size:
-                raise InvalidRequestError(
-                    f"{origin}: {token} is not a token id; this model has 0 to {size - 1}", origin
-                )
+                cause = f"{token} is not a token id; this model has 0 to {size - 1}"
+                raise InvalidRequestError(f"{origin}: {cause}", origin)
 
     def _too_long(self, prompt: Conversation | RawPrompt, tokens: str) -> ContextLengthError:
         return ContextLengthError(

@@ -15,7 +15,7 @@ from mortise_gateway.dialects.dialect import Dialect
 from mortise_gateway.dialects.registry import DIALECTS
 from mortise_gateway.gateway import Gateway
 from mortise_gateway.generation.pipeline import generate
-from mortise_gateway.http.body import read_body
+from mortise_gateway.http.body import read_body, read_request
 from mortise_gateway.http.description import Description
 from mortise_gateway.http.front import Front
 from mortise_gateway.http.models import ModelCard, ModelList, model_card
@@ -83,8 +83,7 @@ async def _on_error(request: Request, error: Exception) -> Response:
 
 def _add_dialect(app: FastAPI, description: Description, gateway: Gateway, dialect: Dialect) -> None:
     async def answer(http: Request) -> Response:
-        body = await read_body(http, dialect.body)
-        request = body.request()
+        body, request = await read_request(http, dialect.body)
         pool = gateway.catalog.resolve(request.model)
         encoder = body.encoder(Reply(pool.deployment.name, len(request.prompts), request.choices_per_prompt))
         batches = generate(request, http.scope["request_id"], pool, gateway.grammars)

@@ -1,7 +1,7 @@
 """Reads a request's body as JSON, whatever its content type says and however it is encoded."""
 
-import asyncio
 import json
+from dataclasses import replace
 from typing import TypeVar
 
 from pydantic_core import from_json
@@ -9,15 +9,34 @@ from starlette.requests import Request
 
 from mortise_common.errors import BodyTooLargeError, InvalidRequestError
 from mortise_gateway import limits
+from mortise_gateway.background import in_thread_if
+from mortise_gateway.dialects.dialect import Body
 from mortise_gateway.dialects.wire import Wire
+from mortise_gateway.request import Request as CheckedRequest
 
 Fields = TypeVar("Fields", bound=Wire)
 
-# Checking this much takes about a millisecond.
-_INLINE_BYTES = 64 * 2**10
+# A prompt of this size takes about five milliseconds to tokenise.
+_LARGE_BYTES = 16 * 2**10
 
 
 async def read_body(request: Request, kind: type[Fields]) -> Fields:
+    data = await _receive(request)
+    return await in_thread_if(len(data) > _LARGE_BYTES, lambda: kind.read(parse_json(data)))
+
+
+async def read_request(http: Request, kind: type[Body]) -> tuple[Body, CheckedRequest]:
+    data = await _receive(http)
+    large = len(data) > _LARGE_BYTES
+
+    def decode() -> tuple[Body, CheckedRequest]:
+        body = kind.read(parse_json(data))
+        return body, replace(body.request(), large=True) if large else body.request()
+
+    return await in_thread_if(large, decode)
+
+
+async def _receive(request: Request) -> bytearray:
     if (encoding := request.headers.get("content-encoding", "identity").lower()) != "identity":
         raise InvalidRequestError(f"The content encoding {encoding[:32]!r} is not supported: send plain JSON.")
     declared = request.headers.get("content-length", "")
@@ -28,12 +47,10 @@ async def read_body(request: Request, kind: type[Fields]) -> Fields:
         data += piece
         if len(data) > limits.BODY_BYTES:
             raise _too_large()
-    if len(data) < _INLINE_BYTES:
-        return kind.read(parse(data))
-    return await asyncio.to_thread(lambda: kind.read(parse(data)))
+    return data
 
 
-def parse(data: bytes | bytearray) -> object:
+def parse_json(data: bytes | bytearray) -> object:
     """A byte-order mark and UTF-16 are what files saved on Windows have."""
     if not data.strip():
         raise InvalidRequestError("The body is empty: send a JSON object.")
