@@ -82,6 +82,8 @@ class Judge:
     def unreported(self, text: str, checked: list[Checked]) -> list[str]:
         """The faults in the text that the mask should have prevented."""
         keywords = {entry.keyword for entry in checked}
+        if _repeats_a_key(text):
+            return [] if "uniqueKeys" in keywords else ["a key is repeated"]
         errors = self._validator.iter_errors(json.loads(text))
         return [error.message for error in errors if keywords.isdisjoint(_blamed(error))]
 
@@ -91,8 +93,12 @@ def _blamed(error: jsonschema.ValidationError) -> Iterator[object]:
         yield {"then": "if", "else": "if", "minContains": "contains", "maxContains": "contains"}.get(step, step)
     for cause in error.context:
         yield from _blamed(cause)
-    if error.validator == "minProperties":
-        yield "uniqueKeys"
+
+
+def _repeats_a_key(text: str) -> bool:
+    objects = []
+    json.loads(text, object_pairs_hook=objects.append)
+    return any(len(dict(pairs)) < len(pairs) for pairs in objects)
 
 
 def _multiple_of(validator, step, value, _) -> Iterator[jsonschema.ValidationError]:
@@ -136,7 +142,7 @@ def walk_outcome(walker: Walker, entry: dict, number: int) -> str:
     if faults := judge.unreported(text, lowered.checked):
         print(f"{entry['id']}: {faults[0][:300]}", file=sys.stderr)
         return "invalid"
-    return "valid" if judge.accepts(json.loads(text)) else "break only a checked keyword"
+    return "valid" if judge.accepts(json.loads(text)) and not _repeats_a_key(text) else "break only a checked keyword"
 
 
 def main() -> int:

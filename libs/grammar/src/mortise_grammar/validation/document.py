@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jsonschema_rs
 
+from mortise_common.errors import InvalidConstraintError
 from mortise_grammar.constraint import Schema
 from mortise_grammar.validation.web_patterns import respell_patterns
 
@@ -27,7 +29,7 @@ _HOLD_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "
 _HOLD_DATA = frozenset({"enum", "const", "default", "examples", "example"})
 # A level of a schema takes up to two levels of JSON, and values in `enum` or `default` take some more.
 _MAX_JSON_DEPTH = 2 * MAX_NESTING + 32
-TOO_DEEP = f"the schema is nested deeper than the limit of {MAX_NESTING} levels"
+_TOO_DEEP = f"the schema is nested deeper than the limit of {MAX_NESTING} levels"
 
 
 class SchemaError(Exception):
@@ -35,6 +37,17 @@ class SchemaError(Exception):
 
     def __init__(self, path: str, cause: str) -> None:
         super().__init__(f"{path}: {cause}")
+
+
+@contextmanager
+def blamed_on(origin: str) -> Iterator[None]:
+    """Turns a fault of a schema into the client's error for the request field that holds it."""
+    try:
+        yield
+    except SchemaError as error:
+        raise InvalidConstraintError(f"{origin}: {error}", origin) from error
+    except RecursionError as error:
+        raise InvalidConstraintError(f"{origin}: #: {_TOO_DEEP}", origin) from error
 
 
 def pointer(steps: Iterable[str | int], base: str = "#") -> str:
@@ -62,7 +75,7 @@ def subschemas(schema: Schema) -> list[tuple[str, dict[str, Any]]]:
         if not level:
             return found
         found = found + level
-    raise SchemaError(level[0][0], TOO_DEEP)
+    raise SchemaError(level[0][0], _TOO_DEEP)
 
 
 class Document:
@@ -108,8 +121,6 @@ def _copy(schema: Schema) -> Schema:
         raise SchemaError("#", "a schema is an object or a boolean")
     try:
         text = json.dumps(schema, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
-    except RecursionError as error:
-        raise SchemaError("#", TOO_DEEP) from error
     except UnicodeEncodeError as error:
         raise SchemaError("#", "the schema holds half of a surrogate pair, which is not text") from error
     except ValueError as error:
@@ -136,4 +147,4 @@ def _check_depth(schema: Schema) -> None:
         if not nested:
             return
         level = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]
-    raise SchemaError("#", TOO_DEEP)
+    raise SchemaError("#", _TOO_DEEP)

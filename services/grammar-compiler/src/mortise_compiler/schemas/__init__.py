@@ -8,7 +8,6 @@ Each step keeps the set of values, narrows it, or widens it and names the keywor
 from dataclasses import dataclass
 from functools import cached_property
 
-from mortise_common.errors import InvalidConstraintError
 from mortise_compiler.schemas.logic.containers import ANY_OBJECT
 from mortise_compiler.schemas.logic.formulas import Fits, Source, conjunction
 from mortise_compiler.schemas.logic.reader import Reader
@@ -21,7 +20,7 @@ from mortise_compiler.schemas.syntax.style import Style
 from mortise_compiler.schemas.syntax.symbols import Rule
 from mortise_grammar.constraint import Json, Spacing
 from mortise_grammar.notation import raw_string_keys
-from mortise_grammar.validation.document import TOO_DEEP, SchemaError
+from mortise_grammar.validation.document import blamed_on
 from mortise_grammar.validation.schema import SchemaValidator
 
 _IS_OBJECT = Fits(Source("#", "type"), [ANY_OBJECT])
@@ -33,6 +32,7 @@ class LoweredJson:
 
     _grammar: Rule
     _prefix: str
+    _origin: str
     # The path and keyword of each condition that only the validator holds.
     checked: list[tuple[str, str]]
 
@@ -44,7 +44,8 @@ class LoweredJson:
     @cached_property
     def rules(self) -> str:
         """Lark definitions. Every name begins with the prefix, in upper case for terminals."""
-        return lark_rules(self._grammar, self.start, self._prefix)
+        with blamed_on(self._origin):
+            return lark_rules(self._grammar, self.start, self._prefix)
 
     @property
     def start(self) -> str:
@@ -52,24 +53,17 @@ class LoweredJson:
 
 
 def lower_json(node: Json, whitespace: Spacing, extra_keys: bool, prefix: str) -> LoweredJson:
-    try:
-        return _lower(node, Style.of(whitespace, node.notation), extra_keys, prefix)
-    except SchemaError as error:
-        raise InvalidConstraintError(f"{node.origin}: {error}", node.origin) from error
-    except RecursionError as error:
-        raise InvalidConstraintError(f"{node.origin}: #: {TOO_DEEP}", node.origin) from error
+    with blamed_on(node.origin):
+        # What the validator would refuse is refused here, before any token is generated.
+        reader = Reader(SchemaValidator(node.schema).document)
+        builder = GrammarBuilder(Solver(reader.size), Style.of(whitespace, node.notation), extra_keys=extra_keys)
+        arguments = _arguments(node, builder)
+        term = conjunction(_IS_OBJECT, reader.root) if node.object_only or arguments else conjunction(reader.root)
+        grammar = builder.build(term, arguments)
+    return LoweredJson(grammar, prefix, node.origin, [(path, keyword) for path, keyword in sorted(builder.checked)])
 
 
-def _lower(node: Json, style: Style, extra_keys: bool, prefix: str) -> LoweredJson:
-    # What the validator would refuse is refused here, before any token is generated.
-    document = SchemaValidator(node.schema).document
-    reader = Reader(document)
-    builder = GrammarBuilder(Solver(reader.size), style, extra_keys=extra_keys)
-    arguments: Members | None = None
-    if node.notation != "json":
-        arguments = (
-            PythonMembers(builder) if node.notation == "python" else TagMembers(builder, raw_string_keys(node.schema))
-        )
-    term = conjunction(_IS_OBJECT, reader.root) if node.object_only or arguments else conjunction(reader.root)
-    grammar = builder.build(term, arguments)
-    return LoweredJson(grammar, prefix, [(path, keyword) for path, keyword in sorted(builder.checked)])
+def _arguments(node: Json, builder: GrammarBuilder) -> Members | None:
+    if node.notation == "tags":
+        return TagMembers(builder, raw_string_keys(node.schema))
+    return PythonMembers(builder) if node.notation == "python" else None

@@ -170,9 +170,9 @@ class Object(Shape):
 
     def _minus(self, other: Self) -> Iterator[Shape | None]:
         for key, term in other.members.items():
-            if key in other.required:
-                yield self._meet(Object({key: (NEVER,)}))
-            yield self._with(key, negation(term))
+            # One shape says both that a required key is missing and that its value is wrong.
+            wrong = negation(term)
+            yield self._meet(Object({key: wrong})) if key in other.required else self._with(key, wrong)
         for rule in other.rules:
             yield from self.with_some(rule._replace(term=negation(rule.term)))
         yield self._meet(Object(max_keys=other.min_keys - 1, count_source=other.count_source))

@@ -4,12 +4,15 @@ Only the branch taken counts. A member that would be evaluated by a second branc
 is held to the `unevaluated` schema all the same, which narrows the output and keeps it valid.
 """
 
+import sys
+from collections.abc import Iterator
+
 from mortise_compiler.schemas.logic.containers import Array, Declaration, KeyRule, Object, Rank
-from mortise_compiler.schemas.logic.formulas import Source, Unevaluated
+from mortise_compiler.schemas.logic.formulas import Fits, Formula, Not, Unevaluated, Unmasked, in_place
 from mortise_compiler.schemas.logic.shapes import UNBOUNDED, Shape
 
 # Inside every scope: stands for a keyword that was left to the validator, and so may speak of any member.
-_EVERYWHERE: Rank = (-1,)
+_EVERYWHERE: Rank = (sys.maxsize,)
 
 
 def ranked(shape: Shape, rank: Rank) -> Shape:
@@ -20,13 +23,24 @@ def ranked(shape: Shape, rank: Rank) -> Shape:
     return shape
 
 
-def given_up(shape: Shape, source: Source) -> Shape:
-    shape = shape.leaving([source])
-    if isinstance(shape, Object):
-        return shape.but(declarations=(*shape.declarations, Declaration(_EVERYWHERE, others=True)))
-    if isinstance(shape, Array):
-        return shape.but(evaluated=(*shape.evaluated, (_EVERYWHERE, UNBOUNDED)))
-    return shape
+def given_up(shapes: list[Shape], formula: Formula) -> list[Shape]:
+    """Leaves the formula to the validator. The keys that it speaks of stay allowed, or it might never be satisfied."""
+    mentioned = list(_objects_in(formula, set()))
+    names = dict.fromkeys((name for part in mentioned for name in part.members), ())
+    declarations = [declaration for part in mentioned for declaration in part.declarations]
+    patterns = tuple(pattern for declaration in declarations for pattern in declaration.patterns)
+    others = isinstance(formula, Unmasked) or any(declaration.others for declaration in declarations)
+
+    def widened(shape: Shape) -> Shape:
+        if isinstance(shape, Array):
+            return shape.but(evaluated=(*shape.evaluated, (_EVERYWHERE, UNBOUNDED)))
+        if not isinstance(shape, Object):
+            return shape
+        listing = any(declaration.names is not None for declaration in (*shape.declarations, *declarations))
+        unknown = Declaration(_EVERYWHERE, tuple(names) if listing else None, patterns, others)
+        return shape.but(members=names | shape.members, declarations=(*shape.declarations, unknown))
+
+    return [widened(shape.leaving([formula.source])) for shape in shapes]
 
 
 def close_object(shape: Object, keyword: Unevaluated, rank: Rank) -> Shape | None:
@@ -57,3 +71,13 @@ def close_array(shape: Array, keyword: Unevaluated, rank: Rank) -> Shape | None:
 
 def _in_scope(rank: Rank, keyword: Rank) -> bool:
     return rank[: len(keyword) - 1] == keyword[:-1]
+
+
+def _objects_in(formula: Formula, seen: set[Formula]) -> Iterator[Object]:
+    if formula in seen or isinstance(formula, Not):
+        return
+    seen.add(formula)
+    if isinstance(formula, Fits):
+        yield from (shape for shape in formula.shapes if isinstance(shape, Object))
+    for part in in_place(formula):
+        yield from _objects_in(part, seen)

@@ -17,15 +17,19 @@ class References:
         self._document = document
         self._draft = document.draft
         self._bases = {"#": _NAMELESS}
-        self._dynamic_anchors: defaultdict[str, int] = defaultdict(int)
+        self._dynamic_anchors: defaultdict[str, set[str]] = defaultdict(set)
 
     def target(self, path: str, keyword: str, reference: str) -> tuple[str, Schema] | None:
         """None for a metaschema, and for a dynamic reference that leads to different places on different paths."""
         paths = self._index
         address, _, fragment = reference.partition("#")
         address, fragment = urljoin(self._base_at(path), address), unquote(fragment)
-        if keyword != "$ref" and self._dynamic_anchors[fragment] > 1:
-            return None
+        rivals = self._dynamic_anchors[fragment]
+        if keyword != "$ref" and address in rivals and len(rivals) > 1:
+            # The outermost anchor wins, and only the root's is outermost on every path.
+            address = self._bases["#"]
+            if address not in rivals:
+                return None
         if fragment.startswith("/"):
             found = paths[address] + fragment if address in paths else None
         else:
@@ -49,7 +53,7 @@ class References:
             for anchor in filter(None, anchors):
                 paths.setdefault(f"{self._base_at(path)}#{anchor}", path)
             if schema.get("$recursiveAnchor") is True or "$dynamicAnchor" in schema:
-                self._dynamic_anchors[str(schema.get("$dynamicAnchor", ""))] += 1
+                self._dynamic_anchors[str(schema.get("$dynamicAnchor", ""))].add(self._base_at(path))
         return paths
 
     def _base_at(self, path: str) -> str:

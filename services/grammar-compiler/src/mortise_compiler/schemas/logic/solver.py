@@ -36,7 +36,7 @@ from mortise_compiler.schemas.regular.automata import is_empty
 S = TypeVar("S", bound=Shape)
 
 MAX_ALTERNATIVES = 64
-_STEPS_PER_DOCUMENT, _STEPS_PER_SUBSCHEMA = 10_000, 30
+_STEPS_PER_DOCUMENT, _STEPS_PER_SUBSCHEMA = 30_000, 30
 # How deep to look into a value for proof that a shape has none. Looking less deep costs size, never correctness.
 _PROOF_DEPTH = 3
 _MAX_OPEN_TERMS = 6
@@ -89,7 +89,7 @@ class Solver:
                 return self._for_each(shapes, Object, lambda shape: evaluation.close_object(shape, formula, rank))
             case Unevaluated():
                 return self._for_each(shapes, Array, lambda shape: evaluation.close_array(shape, formula, rank))
-        return [evaluation.given_up(shape, formula.source) for shape in shapes]
+        return evaluation.given_up(shapes, formula)
 
     def _branch(self, shapes: list[Shape], formula: AnyOf | OneOf, rank: Rank) -> list[Shape]:
         branches = [
@@ -105,7 +105,7 @@ class Solver:
             result = list(dict.fromkeys(shape for branch in branches for shape in branch))
         # Only a product of alternatives is exponential. A long list of them is as large as the client wrote it.
         if len(result) > max(MAX_ALTERNATIVES, len(shapes) + len(ANY_VALUE) * len(branches)) and _multiplies(shapes):
-            return [evaluation.given_up(shape, formula.source) for shape in shapes]
+            return evaluation.given_up(shapes, formula)
         return result
 
     def _settle(self, shape: Shape) -> list[Shape]:

@@ -10,13 +10,12 @@ from mortise_compiler.schemas.regular import expressions as rx
 from mortise_compiler.schemas.regular.automata import is_empty
 from mortise_compiler.schemas.syntax import objects
 from mortise_compiler.schemas.syntax.arrays import array
+from mortise_compiler.schemas.syntax.lark import MAX_RULES, TOO_MANY_RULES
 from mortise_compiler.schemas.syntax.notations import JsonMembers, Members
 from mortise_compiler.schemas.syntax.numbers import numeral
 from mortise_compiler.schemas.syntax.style import Style
 from mortise_compiler.schemas.syntax.symbols import Rule, lexeme, new_rule
 from mortise_grammar.validation.document import SchemaError
-
-MAX_RULES = 50_000
 
 
 class GrammarBuilder:
@@ -61,7 +60,7 @@ class GrammarBuilder:
 
     def _later(self, term: Term) -> Rule:
         if len(self._rules) == MAX_RULES:
-            raise SchemaError("#", f"the schema's combinations need more than the limit of {MAX_RULES:,} rules")
+            raise SchemaError("#", TOO_MANY_RULES)
         self._rules.append((rule := new_rule(), term))
         return rule
 

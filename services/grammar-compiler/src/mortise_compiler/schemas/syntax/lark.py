@@ -6,6 +6,13 @@ from mortise_compiler.schemas.regular import expressions as rx
 from mortise_compiler.schemas.syntax.regex import RegexWriter, quantifier
 from mortise_compiler.schemas.syntax.strings import quoted
 from mortise_compiler.schemas.syntax.symbols import Lexeme, Rule, Selection
+from mortise_grammar.validation.document import SchemaError
+
+# llguidance numbers its symbols in 16 bits, and adds some of its own.
+MAX_RULES = 30_000
+TOO_MANY_RULES = f"the schema needs more grammar rules than the limit of {MAX_RULES:,}"
+# It reads definitions by recursion, and a stack overflow would take its process down.
+MAX_CHAIN = 1_500
 
 
 def lark_rules(start: Rule, name: str, prefix: str) -> str:
@@ -18,16 +25,25 @@ class _LarkWriter:
         self._regexes = RegexWriter()
         self._rules: dict[rx.Expr, str] = {}
         self._terminals: dict[rx.Expr, str] = {}
-        self._pending: list[tuple[str, rx.Expr]] = []
+        self._uses: list[tuple[str, rx.Expr]] = []
 
     def write(self, start: Rule, name: str) -> str:
-        self._pending.append((name, start))
-        # The list grows as definitions name others.
-        lines = [
-            f"{name}: {self._terminal_body(expr)}" if self._terminals.get(expr) == name else self._rule(name, expr)
-            for name, expr in self._pending
-        ]
-        return "\n".join(lines) + "\n"
+        """Depth first, as llguidance reads it."""
+        lines: dict[str, str] = {}
+        pending: list[tuple[str, rx.Expr, int]] = [(name, start, 0)]
+        while pending:
+            name, expr, depth = pending.pop()
+            if name in lines:
+                continue
+            if depth > MAX_CHAIN:
+                raise SchemaError("#", f"references or prefixItems chain more rules than the limit of {MAX_CHAIN:,}")
+            if len(lines) == MAX_RULES:
+                raise SchemaError("#", TOO_MANY_RULES)
+            is_terminal = self._terminals.get(expr) == name
+            lines[name] = f"{name}: {self._terminal_body(expr)}" if is_terminal else self._rule(name, expr)
+            pending += ((*use, depth + 1) for use in reversed(self._uses))
+            self._uses.clear()
+        return "\n".join(lines.values()) + "\n"
 
     def _rule(self, name: str, expr: rx.Expr) -> str:
         if isinstance(expr, Selection):
@@ -87,5 +103,5 @@ class _LarkWriter:
     def _named(self, expr: rx.Expr, names: dict[rx.Expr, str], stem: str) -> str:
         if expr not in names:
             names[expr] = f"{stem}{len(names)}"
-            self._pending.append((names[expr], expr))
+        self._uses.append((names[expr], expr))
         return names[expr]

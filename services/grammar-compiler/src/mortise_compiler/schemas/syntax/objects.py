@@ -14,7 +14,7 @@ from mortise_compiler.schemas.syntax.sequences import Slot, by_states, in_order
 
 # Not a keyword of JSON Schema. No grammar can keep keys of the model's own choice from repeating.
 UNIQUE_KEYS = Source("#", "uniqueKeys")
-_MAX_KEY_CLASSES = 48
+_MAX_KEY_CLASSES = 24
 
 
 class _KeyClass(NamedTuple):
@@ -88,7 +88,8 @@ def _key_classes(shape: Object, context: Context) -> list[_KeyClass]:
     """Splits the keys that are not members by the rules that cover them."""
     classes = [_KeyClass(rx.ANY_TEXT, ())]
     # Forbidding comes first, so that what it leaves is split less.
-    for rule in sorted(shape.rules, key=lambda rule: NEVER not in conjunction(*rule.term)):
+    rules = sorted(shape.rules, key=lambda rule: NEVER not in conjunction(*rule.term))
+    for place, rule in enumerate(rules):
         split = []
         for keys, term in classes:
             covered = conjunction(*term, *rule.term)
@@ -99,10 +100,11 @@ def _key_classes(shape: Object, context: Context) -> list[_KeyClass]:
                 split.append(_KeyClass(rx.both(keys, rule.keys), covered))
             split.append(_KeyClass(rx.both(keys, rule.other_keys), term))
         split = [each for each in split if not is_empty(each.keys)]
-        if len(split) <= _MAX_KEY_CLASSES:
-            classes = split
-        else:
-            context.leave(rule.source)
+        if len(split) > _MAX_KEY_CLASSES:
+            for remaining in rules[place:]:
+                context.leave(remaining.source)
+            break
+        classes = split
     return classes
 
 
