@@ -30,6 +30,8 @@ ToolFormatName = Literal[
     "generic",
 ]
 
+ProviderName = Literal["openai", "mistral", "vllm", "llamacpp", "tgi", "generic"]
+
 _Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
 _Positive = Annotated[int, Field(ge=1, le=2**31 - 1)]
 _Alias = Annotated[str, StringConstraints(min_length=1, max_length=253)]
@@ -37,6 +39,8 @@ _JsonObjectText = Annotated[str, StringConstraints(pattern=r"^\s*\{[\s\S]*\}\s*$
 
 _BOUNDS_IN_ORDER = "minReplicas must not exceed maxReplicas"
 _ONE_REPLICA_COUNT = "set replicas or autoscaling, not both"
+_ONE_KEY = "set apiKeySecret or apiKeyVariable, not both"
+_UPSTREAM_WITH_ENGINE = "engine: upstream and the upstream field go together"
 
 
 class ModelOptions(Options):
@@ -48,13 +52,17 @@ class ModelOptions(Options):
 class Autoscaling(Manifest):
     model_config = cel(("self.minReplicas <= self.maxReplicas", _BOUNDS_IN_ORDER))
 
-    min_replicas: _Count = 1
+    min_replicas: ProviderName = Literal["openai", "mistral", "vllm", "llamacpp", "tgi", "generic"]
+
+_Count = 1
     """The fewest workers. With 0, an idle model sleeps, and the gateway holds requests while it wakes."""
     max_replicas: _Positive
     """The most workers."""
     target_in_flight: _Positive = 16
     """Requests in flight for each worker. Above it, workers are added."""
-    scale_down_delay_seconds: _Count = 300
+    scale_down_delay_seconds: ProviderName = Literal["openai", "mistral", "vllm", "llamacpp", "tgi", "generic"]
+
+_Count = 300
     """How long the load must stay low before a worker is removed."""
 
     @model_validator(mode="after")
@@ -65,7 +73,9 @@ class Autoscaling(Manifest):
 
 
 class Rollout(Manifest):
-    max_surge: _Count = 1
+    max_surge: ProviderName = Literal["openai", "mistral", "vllm", "llamacpp", "tgi", "generic"]
+
+_Count = 1
     """Extra workers during a rollout. With 0, for full GPUs, workers are replaced in place, one at a time."""
 
 
@@ -90,15 +100,50 @@ class ClaimedVolume(Manifest):
     """A folder of the volume to mount instead of its root."""
 
 
+class KeySecret(TokenSecret):
+    key: Text = "api-key"
+    """The key that holds the API key."""
+
+
+class Upstream(Manifest):
+    model_config = cel(("!(has(self.apiKeySecret) && has(self.apiKeyVariable))", _ONE_KEY))
+
+    url: str = Field(pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?$", max_length=2048)
+    """The base URL, such as `https://api.openai.com/v1`, with no user, password or query."""
+    provider: ProviderName = "generic"
+    """What the server is, which says what it can enforce. `generic` assumes nothing."""
+    api_key_secret: KeySecret | None = None
+    """A Secret with the upstream's API key."""
+    api_key_variable: str | None = Field(default=None, pattern=r"^[A-Z][A-Z0-9_]*_KEY$", max_length=253)
+    """Or a variable of the gateway's that holds it. Its name ends in `_KEY`."""
+    timeout_seconds: _Positive = 600
+    """How long the upstream may stay silent."""
+    retries: Annotated[int, Field(ge=0, le=10)] = 3
+    """How often a request is sent again after a 429, a 5xx or a lost connection."""
+
+    @model_validator(mode="after")
+    def _one_key(self) -> Self:
+        if self.api_key_secret and self.api_key_variable:
+            raise ValueError(_ONE_KEY)
+        return self
+
+
 class ModelDeploymentSpec(Manifest):
-    model_config = cel(("!(has(self.replicas) && has(self.autoscaling))", _ONE_REPLICA_COUNT))
+    model_config = cel(
+        ("!(has(self.replicas) && has(self.autoscaling))", _ONE_REPLICA_COUNT),
+        ("(self.engine == 'upstream') == has(self.upstream)", _UPSTREAM_WITH_ENGINE),
+    )
 
     model: Text
     """A Hugging Face Hub id, or a folder, such as one under /models with `modelVolume`."""
     revision: Text | None = None
     """The hub branch, tag or commit. By default, `main`."""
-    engine: Literal["mortise"] = "mortise"
-    """What runs the model."""
+    engine: Literal["mortise", "upstream"] = "mortise"
+    """What runs the model: our workers, or with `upstream` someone else's server, where `model` is its name there."""
+    upstream: Upstream | None = None
+    """The server, for `engine: upstream`."""
+    fallbacks: list[_Alias] = Field(default=[], max_length=8)
+    """Other models to try, in order, when this one is overloaded or cannot be reached."""
     aliases: list[_Alias] = Field(default=[], max_length=64)
     """More names that clients may send as `model`. Of two models with the same alias, the older gets it."""
 
@@ -132,7 +177,9 @@ class ModelDeploymentSpec(Manifest):
     """Scale on requests in flight. Excludes `replicas`."""
     rollout: Rollout = Rollout()
     """How workers are replaced when the spec changes."""
-    drain_seconds: _Count = 120
+    drain_seconds: ProviderName = Literal["openai", "mistral", "vllm", "llamacpp", "tgi", "generic"]
+
+_Count = 120
     """How long a worker that is being removed may take to finish its requests."""
 
     hub_token_secret: TokenSecret | None = None
@@ -160,6 +207,12 @@ class ModelDeploymentSpec(Manifest):
     @classmethod
     def _accept_plain_options(cls, value: object) -> object:
         return value.model_dump() if isinstance(value, Options) else value
+
+    @model_validator(mode="after")
+    def _upstream_with_engine(self) -> Self:
+        if (self.engine == "upstream") != (self.upstream is not None):
+            raise ValueError(_UPSTREAM_WITH_ENGINE)
+        return self
 
     @model_validator(mode="after")
     def _one_replica_count(self) -> Self:
