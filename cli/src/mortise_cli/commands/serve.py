@@ -1,5 +1,6 @@
 """`mortise serve`: all the services on one machine."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,20 @@ from mortise_cli.commands.worker import model_flags
 from mortise_cli.flags import flag, needs_extra
 from mortise_common.logs import configure_logging
 
+_USUAL_KEY_VARIABLE = "UPSTREAM_API_KEY"
+
 
 @click.command()
 @click.argument("model", required=False, envvar="MORTISE_MODEL")
 @flag("--config", type=click.Path(path_type=Path), help="A YAML file of ModelDeployments, to serve instead of MODEL.")
 @flag("--name", help="What /v1/models calls MODEL. Any name in a request reaches it.")
+@flag("--upstream", metavar="URL", help="Put the gateway before this OpenAI-compatible API, where MODEL is a name.")
+@flag("--provider", help="What the upstream is: openai, mistral, vllm, llamacpp, tgi or, by default, generic.")
+@flag(
+    "--upstream-key-variable",
+    metavar="NAME",
+    help=f"The variable with the upstream's key. By default {_USUAL_KEY_VARIABLE}, if that is set.",
+)
 @tool_format
 @http_flags
 @flags.redis_url
@@ -27,6 +37,9 @@ def serve(
     model: str | None,
     config: Path | None,
     name: str | None,
+    upstream: str | None,
+    provider: str | None,
+    upstream_key_variable: str | None,
     tool_format: str | None,
     host: str,
     port: int,
@@ -43,14 +56,19 @@ def serve(
         raise click.UsageError("Give either MODEL or --config.")
     if config and (name or tool_format):
         raise click.UsageError("With --config, each manifest has its own name and toolFormat.")
+    if config and upstream:
+        raise click.UsageError("With --config, each manifest has its own engine.")
+    if not upstream and (provider or upstream_key_variable):
+        raise click.UsageError("--provider and --upstream-key-variable need --upstream.")
     configure_logging("gateway", log_level)
-    with needs_extra("all"):
+    with needs_extra("gateway" if upstream else "all"):
         from mortise_cli.embedded import manifests
         from mortise_cli.embedded.supervisor import Embedded, supervise
         from mortise_common.lifecycle import run_service
         from mortise_gateway.routing.pool import Hold
 
-    models = manifests.read(config) if config else [manifests.for_model(model or "", name, tool_format)]
+    engine = _upstream_fields(upstream, provider, upstream_key_variable) if upstream else {}
+    models = manifests.read(config) if config else [manifests.for_model(model or "", name, tool_format, **engine)]
     given = {key: value for key, value in model_settings.items() if value not in (None, "auto")}
     variables = given | {"redis_url": redis_url or "", "log_level": log_level}
     embedded = Embedded(
@@ -64,3 +82,13 @@ def serve(
         variables={f"MORTISE_{key.upper()}": str(value) for key, value in variables.items()},
     )
     run_service(partial(supervise, embedded=embedded))
+
+
+def _upstream_fields(url: str, provider: str | None, key_variable: str | None) -> dict[str, object]:
+    if key_variable and not os.environ.get(key_variable):
+        # Without the value, which may be a key given by mistake.
+        raise click.BadParameter("no variable of that name is set.", param_hint="--upstream-key-variable")
+    if not key_variable and os.environ.get(_USUAL_KEY_VARIABLE):
+        key_variable = _USUAL_KEY_VARIABLE
+    upstream = {"url": url, "provider": provider or "generic", "apiKeyVariable": key_variable}
+    return {"engine": "upstream", "upstream": upstream}

@@ -8,9 +8,12 @@ from mortise_common.errors import StartupError
 from mortise_common.spec import ModelDeployment
 
 
-def for_model(model: str, name: str | None, tool_format: str | None) -> ModelDeployment:
-    spec = {"model": model, "toolFormat": tool_format or "auto"}
-    return ModelDeployment.from_manifest({"metadata": {"name": name or model}, "spec": spec})
+def for_model(model: str, name: str | None, tool_format: str | None, **fields: object) -> ModelDeployment:
+    spec = {"model": model, "toolFormat": tool_format or "auto", **fields}
+    try:
+        return ModelDeployment.from_manifest({"metadata": {"name": name or model}, "spec": spec})
+    except ValueError as error:
+        raise StartupError(str(error).replace("spec.", "")) from None
 
 
 def read(path: Path) -> list[ModelDeployment]:

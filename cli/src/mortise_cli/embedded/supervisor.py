@@ -1,4 +1,4 @@
-"""Runs the gateway in this process, and a compiler and one worker for each model as its children."""
+"""Runs the gateway in this process, and as its children a compiler and the worker of each model that needs one."""
 
 import asyncio
 import json
@@ -53,14 +53,18 @@ async def supervise(stopping: asyncio.Event, *, embedded: Embedded) -> None:
 
 async def _serve(stopping: asyncio.Event, embedded: Embedded, sockets: str) -> None:
     compiler = f"unix:{sockets}/compiler"
-    children = [Child("compiler", "compiler", {**embedded.variables, "MORTISE_LISTEN": compiler})]
-    deployments = []
+    children, deployments = [], []
     for number, model in enumerate(embedded.models):
         name, spec, address = model.metadata.name, model.spec, f"unix:{sockets}/worker-{number}"
+        if spec.engine == "upstream":
+            deployments.append(Deployment(name, spec, frozenset(), int(time.time())))
+            continue
         deployments.append(Deployment(name, spec, frozenset([address]), int(time.time())))
         variables = worker_environment(spec) | {each.name: each.value for each in spec.env if each.value is not None}
         variables |= {**embedded.variables, "MORTISE_LISTEN": address, "MORTISE_COMPILER_ADDRESS": compiler}
         children.append(Child(f"worker of {name}", "worker", variables))
+    if children:
+        children.insert(0, Child("compiler", "compiler", {**embedded.variables, "MORTISE_LISTEN": compiler}))
 
     # Someone at a terminal wants it to stop now; a service manager wants no request lost.
     interrupted = asyncio.Event()

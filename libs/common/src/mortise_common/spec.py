@@ -52,17 +52,13 @@ class ModelOptions(Options):
 class Autoscaling(Manifest):
     model_config = cel(("self.minReplicas <= self.maxReplicas", _BOUNDS_IN_ORDER))
 
-    min_replicas: ProviderName = Literal["openai", "mistral", "vllm", "llamacpp", "tgi", "generic"]
-
-_Count = 1
+    min_replicas: _Count = 1
     """The fewest workers. With 0, an idle model sleeps, and the gateway holds requests while it wakes."""
     max_replicas: _Positive
     """The most workers."""
     target_in_flight: _Positive = 16
     """Requests in flight for each worker. Above it, workers are added."""
-    scale_down_delay_seconds: ProviderName = Literal["openai", "mistral", "vllm", "llamacpp", "tgi", "generic"]
-
-_Count = 300
+    scale_down_delay_seconds: _Count = 300
     """How long the load must stay low before a worker is removed."""
 
     @model_validator(mode="after")
@@ -73,9 +69,7 @@ _Count = 300
 
 
 class Rollout(Manifest):
-    max_surge: ProviderName = Literal["openai", "mistral", "vllm", "llamacpp", "tgi", "generic"]
-
-_Count = 1
+    max_surge: _Count = 1
     """Extra workers during a rollout. With 0, for full GPUs, workers are replaced in place, one at a time."""
 
 
@@ -177,9 +171,7 @@ class ModelDeploymentSpec(Manifest):
     """Scale on requests in flight. Excludes `replicas`."""
     rollout: Rollout = Rollout()
     """How workers are replaced when the spec changes."""
-    drain_seconds: ProviderName = Literal["openai", "mistral", "vllm", "llamacpp", "tgi", "generic"]
-
-_Count = 120
+    drain_seconds: _Count = 120
     """How long a worker that is being removed may take to finish its requests."""
 
     hub_token_secret: TokenSecret | None = None
