@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 from mortise_common.errors import StartupError
+from mortise_model.files import ModelFiles
 from mortise_worker.model.architecture import Architecture
 from mortise_worker.model.checkpoint import Checkpoint
-from mortise_worker.model.files import ModelFiles
 from mortise_worker.native import build
 from mortise_worker.runners.base import Chunk
 from mortise_worker.runners.native import describe, supported_instruction_sets

@@ -9,6 +9,7 @@ import click
 
 from mortise_cli import flags
 from mortise_cli.commands.gateway import http_flags, tool_format
+from mortise_cli.commands.sidecar import checked_url
 from mortise_cli.commands.worker import model_flags
 from mortise_cli.flags import flag, needs_extra
 from mortise_common.logs import configure_logging
@@ -20,6 +21,7 @@ _USUAL_KEY_VARIABLE = "UPSTREAM_API_KEY"
 @click.argument("model", required=False, envvar="MORTISE_MODEL")
 @flag("--config", type=click.Path(path_type=Path), help="A YAML file of ModelDeployments, to serve instead of MODEL.")
 @flag("--name", help="What /v1/models calls MODEL. Any name in a request reaches it.")
+@flag("--vllm-url", metavar="URL", callback=checked_url, help="Let this vLLM server run MODEL, instead of our worker.")
 @flag("--upstream", metavar="URL", help="Put the gateway before this OpenAI-compatible API, where MODEL is a name.")
 @flag("--provider", help="What the upstream is: openai, mistral, vllm, llamacpp, tgi or, by default, generic.")
 @flag(
@@ -37,6 +39,7 @@ def serve(
     model: str | None,
     config: Path | None,
     name: str | None,
+    vllm_url: str | None,
     upstream: str | None,
     provider: str | None,
     upstream_key_variable: str | None,
@@ -58,6 +61,8 @@ def serve(
         raise click.UsageError("With --config, each manifest has its own name and toolFormat.")
     if config and upstream:
         raise click.UsageError("With --config, each manifest has its own engine.")
+    if upstream and vllm_url:
+        raise click.UsageError("Give either --vllm-url or --upstream.")
     if not upstream and (provider or upstream_key_variable):
         raise click.UsageError("--provider and --upstream-key-variable need --upstream.")
     configure_logging("gateway", log_level)
@@ -68,9 +73,12 @@ def serve(
         from mortise_gateway.routing.pool import Hold
 
     engine = _upstream_fields(upstream, provider, upstream_key_variable) if upstream else {}
+    engine |= {"engine": "vllm"} if vllm_url else {}
     models = manifests.read(config) if config else [manifests.for_model(model or "", name, tool_format, **engine)]
+    if sum(each.spec.engine == "vllm" for each in models) != bool(vllm_url):
+        raise click.UsageError("--vllm-url goes with exactly one manifest that has engine: vllm.")
     given = {key: value for key, value in model_settings.items() if value not in (None, "auto")}
-    variables = given | {"redis_url": redis_url or "", "log_level": log_level}
+    variables = given | {"redis_url": redis_url or "", "vllm_url": vllm_url or "", "log_level": log_level}
     embedded = Embedded(
         models=models,
         any_name=not config,

@@ -62,7 +62,8 @@ async def _serve(stopping: asyncio.Event, embedded: Embedded, sockets: str) -> N
         deployments.append(Deployment(name, spec, frozenset([address]), int(time.time())))
         variables = worker_environment(spec) | {each.name: each.value for each in spec.env if each.value is not None}
         variables |= {**embedded.variables, "MORTISE_LISTEN": address, "MORTISE_COMPILER_ADDRESS": compiler}
-        children.append(Child(f"worker of {name}", "worker", variables))
+        command = "sidecar" if spec.engine == "vllm" else "worker"
+        children.append(Child(f"{command} of {name}", command, variables))
     if children:
         children.insert(0, Child("compiler", "compiler", {**embedded.variables, "MORTISE_LISTEN": compiler}))
 

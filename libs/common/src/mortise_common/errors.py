@@ -28,6 +28,8 @@ class RequestError(MortiseError):
 
     status = 500
     code = "internal_error"
+    # Seconds after which another try may succeed, where that is known.
+    retry_after: float | None = None
 
     def __init__(self, message: str, param: str | None = None) -> None:
         super().__init__(message)
@@ -80,6 +82,11 @@ class ConstraintUnsatisfiedError(RequestError):
 class OverloadedError(RequestError):
     status = 429
     code = "overloaded"
+
+
+class UpstreamError(RequestError):
+    status = 502
+    code = "upstream_error"
 
 
 class UnavailableError(RequestError):

@@ -6,8 +6,12 @@ import os
 import signal
 import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import TypeVar
 
 import uvloop
+
+_Result = TypeVar("_Result")
 
 
 def run_service(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
@@ -20,6 +24,21 @@ def run_service(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
         await serve(stopping)
 
     uvloop.run(main())
+
+
+async def in_daemon_thread(job: Callable[[], _Result]) -> _Result:
+    """For a job that cannot be interrupted, such as a download. The process may end without it."""
+    future: Future[_Result] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(job())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="loading", daemon=True).start()
+    return await asyncio.wrap_future(future)
 
 
 def follow_parent() -> None:

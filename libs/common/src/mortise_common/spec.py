@@ -3,6 +3,7 @@
 The CRD is generated from it by `scripts/crd.py`. A check in Python must never refuse what the CRD accepts.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -41,6 +42,11 @@ _BOUNDS_IN_ORDER = "minReplicas must not exceed maxReplicas"
 _ONE_REPLICA_COUNT = "set replicas or autoscaling, not both"
 _ONE_KEY = "set apiKeySecret or apiKeyVariable, not both"
 _UPSTREAM_WITH_ENGINE = "engine: upstream and the upstream field go together"
+_VLLM_WITH_ENGINE = "the vllm field needs engine: vllm"
+_NO_UPSTREAM_SCALING = "an upstream has no workers, so it takes no autoscaling"
+_OUR_VLLM_FLAGS = "args may not set host, port, uds or structured-outputs-config, on which the sidecar depends"
+# vLLM reads `_` as `-`, and `--flag.key` as a key of that flag's JSON.
+_OUR_VLLM_FLAG = r"^--(host|port|uds|structured[-_]outputs[-_]config)($|[=.])"
 
 
 class ModelOptions(Options):
@@ -122,18 +128,44 @@ class Upstream(Manifest):
         return self
 
 
+class Vllm(Manifest):
+    model_config = cel((f"self.args.all(arg, !arg.matches('{_OUR_VLLM_FLAG}'))", _OUR_VLLM_FLAGS))
+
+    image: str | None = Field(default=None, pattern=r"^\S+$")
+    """vLLM's image. By default, the chart's."""
+    tensor_parallel_size: _Positive = 1
+    """Each layer is split over this many GPUs."""
+    pipeline_parallel_size: _Positive = 1
+    """The layers are split into this many stages. A pod needs the product of the two sizes in GPUs."""
+    quantization: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9_-]*$", max_length=64)
+    """Such as `awq`, `gptq` or `fp8`. By default, what the model's config.json says."""
+    args: list[Annotated[str, StringConstraints(max_length=4096)]] = Field(default=[], max_length=128)
+    """More arguments for `vllm serve`, one word each. They override those that the operator derives."""
+
+    @field_validator("args")
+    @classmethod
+    def _leave_our_flags(cls, args: list[str]) -> list[str]:
+        if any(re.match(_OUR_VLLM_FLAG.replace("$", r"\Z"), arg) for arg in args):
+            raise ValueError(_OUR_VLLM_FLAGS)
+        return args
+
+
 class ModelDeploymentSpec(Manifest):
     model_config = cel(
         ("!(has(self.replicas) && has(self.autoscaling))", _ONE_REPLICA_COUNT),
         ("(self.engine == 'upstream') == has(self.upstream)", _UPSTREAM_WITH_ENGINE),
+        ("!has(self.vllm) || self.engine == 'vllm'", _VLLM_WITH_ENGINE),
+        ("!(has(self.upstream) && has(self.autoscaling))", _NO_UPSTREAM_SCALING),
     )
 
     model: Text
     """A Hugging Face Hub id, or a folder, such as one under /models with `modelVolume`."""
     revision: Text | None = None
     """The hub branch, tag or commit. By default, `main`."""
-    engine: Literal["mortise", "upstream"] = "mortise"
-    """What runs the model: our workers, or with `upstream` someone else's server, where `model` is its name there."""
+    engine: Literal["mortise", "vllm", "upstream"] = "mortise"
+    """What runs the model: our worker, vLLM in our pods, or someone else's server, where `model` is its name."""
+    vllm: Vllm | None = None
+    """Settings for `engine: vllm`."""
     upstream: Upstream | None = None
     """The server, for `engine: upstream`."""
     fallbacks: list[_Alias] = Field(default=[], max_length=8)
@@ -181,7 +213,8 @@ class ModelDeploymentSpec(Manifest):
     cache_volume: ClaimedVolume | None = None
     """A volume that keeps downloads from the hub. Without one, each new worker downloads the model."""
     image: str | None = Field(default=None, pattern=r"^\S+$")
-    """The worker's image. By default, the chart's CPU image, or its CUDA image if `resources` asks for a GPU."""
+    """The worker's image. By default, the chart's CPU image, or its CUDA image if `resources` asks for a GPU.
+    With `engine: vllm` this is the sidecar's."""
     resources: Resources | None = None
     """Compute resources for each worker."""
     env: list[Variable] = Field(default=[], max_length=128)
@@ -201,9 +234,13 @@ class ModelDeploymentSpec(Manifest):
         return value.model_dump() if isinstance(value, Options) else value
 
     @model_validator(mode="after")
-    def _upstream_with_engine(self) -> Self:
+    def _fields_of_the_engine(self) -> Self:
         if (self.engine == "upstream") != (self.upstream is not None):
             raise ValueError(_UPSTREAM_WITH_ENGINE)
+        if self.vllm and self.engine != "vllm":
+            raise ValueError(_VLLM_WITH_ENGINE)
+        if self.upstream and self.autoscaling:
+            raise ValueError(_NO_UPSTREAM_SCALING)
         return self
 
     @model_validator(mode="after")
@@ -247,7 +284,7 @@ class ModelDeployment(Manifest):
 
 
 def worker_environment(spec: ModelDeploymentSpec) -> dict[str, str]:
-    """The variables that make `mortise worker` serve this spec. What the spec leaves open, the worker decides."""
+    """The variables that make `mortise worker` or `mortise sidecar` serve this spec. What it leaves open, they decide."""
     values = {
         "MORTISE_MODEL": spec.model,
         "MORTISE_REVISION": spec.revision,

@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,9 +16,17 @@ from llguidance import LLTokenizer
 from tokenizers import Tokenizer
 
 from mortise_common.errors import UnsupportedModelError
-from mortise_grammar.spellings import CONTROL_PREFIX, Spellings, control_spelling, engine_for
+from mortise_grammar.spellings import CONTROL_PREFIX, Mask, Spellings, control_spelling, engine_for
 
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+@dataclass(frozen=True)
+class TokenSet:
+    """The ids that the tokenizer defines, which may be fewer than the model has logits for."""
+
+    defined: Mask
+    ends: frozenset[int]
 
 
 class Vocabulary:

@@ -3,14 +3,13 @@
 import asyncio
 import logging
 import os
-import threading
 from collections.abc import AsyncIterator
-from concurrent.futures import Future
 from contextlib import aclosing, asynccontextmanager
 from typing import TYPE_CHECKING, NoReturn
 
 import grpc
 
+from mortise_common.lifecycle import in_daemon_thread
 from mortise_common.rpc import RpcServer, open_channel
 from mortise_grammar.store import RedisStore
 from mortise_proto.v1 import compiler_pb2, compiler_pb2_grpc, worker_pb2_grpc
@@ -62,20 +61,15 @@ async def serve(
 
 async def _load_in_background(settings: ModelSettings) -> "LoadedModel":
     """On a thread that ends with the job: while it lives, so does its OpenMP pool, which slows the step loop's."""
-    loaded: Future[LoadedModel] = Future()
 
-    def load() -> None:
-        try:
-            host.limit_spinning()
-            # Imported here because torch takes seconds, and health checks are to be answered meanwhile.
-            from mortise_worker.loading import load_model
+    def load() -> "LoadedModel":
+        host.limit_spinning()
+        # Imported here because torch takes seconds, and health checks are to be answered meanwhile.
+        from mortise_worker.loading import load_model
 
-            loaded.set_result(load_model(settings))
-        except BaseException as error:
-            loaded.set_exception(error)
+        return load_model(settings)
 
-    threading.Thread(target=load, name="loading", daemon=True).start()
-    return await asyncio.wrap_future(loaded)
+    return await in_daemon_thread(load)
 
 
 async def _exit_when(stopping: asyncio.Event) -> NoReturn:

@@ -1,15 +1,15 @@
 """The Worker service of worker.proto: messages to and from the engine's types, and errors to statuses."""
 
-import hashlib
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from mortise_common.errors import InvalidRequestError, MortiseError, OverloadedError, UnavailableError
+from mortise_common.errors import InvalidRequestError, MortiseError
 from mortise_grammar.matchers import GrammarError, Matcher
-from mortise_proto.v1 import model_pb2, worker_pb2, worker_pb2_grpc
+from mortise_model.calls import abort_with, describe, require_digest, unless_known
+from mortise_proto.v1 import worker_pb2, worker_pb2_grpc
 from mortise_worker.engine.loop import StepLoop
 from mortise_worker.engine.request import Request, Sampling, Update
 from mortise_worker.grammars import Grammars
@@ -19,15 +19,6 @@ if TYPE_CHECKING:
 
 _TIERS = {"cfg": worker_pb2.TIER_CFG, "fsm": worker_pb2.TIER_FSM}
 _REASONS = {"stop": worker_pb2.FINISH_REASON_STOP, "length": worker_pb2.FINISH_REASON_LENGTH}
-_STATUSES: list[tuple[type[Exception], grpc.StatusCode]] = [
-    (InvalidRequestError, grpc.StatusCode.INVALID_ARGUMENT),
-    (OverloadedError, grpc.StatusCode.RESOURCE_EXHAUSTED),
-    (UnavailableError, grpc.StatusCode.UNAVAILABLE),
-    (GrammarError, grpc.StatusCode.ABORTED),
-    (Exception, grpc.StatusCode.INTERNAL),
-]
-# A status travels in a header, and peers refuse those of more than a few kilobytes.
-_MOST_DETAIL = 600
 
 
 @dataclass(frozen=True)
@@ -44,20 +35,17 @@ class WorkerServicer(worker_pb2_grpc.WorkerServicer):
         self._serving: _Serving | None = None
 
     def open(self, model: "LoadedModel", steps: StepLoop, grammars: Grammars) -> None:
-        self._serving = _Serving(_describe(model), steps, grammars)
+        description = describe(model.source, model.tokens, model.vocabulary, model.engine.context_length)
+        self._serving = _Serving(description, steps, grammars)
 
     async def Describe(self, request: worker_pb2.DescribeRequest, context: Any) -> worker_pb2.ModelDescription:  # noqa: N802
-        description = (await self._serving_or_abort(context)).description
-        if request.known_digest == description.digest:
-            return worker_pb2.ModelDescription(digest=description.digest)
-        return description
+        return unless_known((await self._serving_or_abort(context)).description, request)
 
     async def Generate(  # type: ignore[override]  # noqa: N802
         self, request: worker_pb2.GenerateRequest, context: Any
     ) -> None:
         serving = await self._serving_or_abort(context)
-        if request.model_digest != serving.description.digest:
-            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "the request was built for another model digest")
+        await require_digest(serving.description, request, context)
         tier = worker_pb2.TIER_UNSPECIFIED
 
         async def matcher_for(budget: int) -> Matcher:
@@ -82,30 +70,13 @@ class WorkerServicer(worker_pb2_grpc.WorkerServicer):
                     # Written rather than yielded: gRPC leaves a cancelled generator for the collector to close.
                     await context.write(_encode(update, start))
         except (MortiseError, GrammarError) as error:
-            status = next(status for kind, status in _STATUSES if isinstance(error, kind))
-            await context.abort(status, str(error)[:_MOST_DETAIL])
+            await abort_with(error, context)
 
     async def _serving_or_abort(self, context: Any) -> _Serving:
         if self._serving is None:
             await context.abort(grpc.StatusCode.UNAVAILABLE, "the worker is loading its model")
         assert self._serving
         return self._serving
-
-
-def _describe(model: "LoadedModel") -> worker_pb2.ModelDescription:
-    description = worker_pb2.ModelDescription(
-        source=model.source,
-        tokenizer=model_pb2.Tokenizer(
-            definition=model.tokens.definition,
-            end_tokens=model.vocabulary.end_tokens,
-            vocab_size=model.vocabulary.size,
-        ),
-        chat_template=model.tokens.chat_template,
-        special_tokens=model.tokens.special_tokens,
-        context_length=model.engine.context_length,
-    )
-    description.digest = hashlib.sha256(description.SerializeToString(deterministic=True)).hexdigest()
-    return description
 
 
 def _decode(request: worker_pb2.GenerateRequest) -> Request:

@@ -9,10 +9,11 @@ import numpy as np
 
 from mortise_common.errors import ContextLengthError, InvalidRequestError, MortiseError
 from mortise_grammar.matchers import Matcher
+from mortise_grammar.vocabulary import TokenSet
 from mortise_worker.engine.pages import PagePool
 from mortise_worker.engine.request import GenerationError, Request, Update
 from mortise_worker.engine.scheduler import Scheduler, Step
-from mortise_worker.engine.sequence import Sequence, TokenSet
+from mortise_worker.engine.sequence import Sequence
 from mortise_worker.runners.base import PAGE_TOKENS, Chunk, Runner
 
 logger = logging.getLogger(__name__)

@@ -1,24 +1,16 @@
 """One reply in the making: its tokens, its grammar's state and its place in the KV cache."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mortise_grammar.matchers import GrammarError, Matcher
+from mortise_grammar.vocabulary import TokenSet
 from mortise_worker.engine.drafts import Drafter
 from mortise_worker.engine.request import FinishReason, Logprobs, Request, Token, Update
 from mortise_worker.engine.sampler import allows, sample
-from mortise_worker.runners.base import Mask, common_length
-
-
-@dataclass(frozen=True)
-class TokenSet:
-    """The ids that the tokenizer defines, which may be fewer than the model has logits for."""
-
-    defined: Mask
-    ends: frozenset[int]
+from mortise_worker.runners.base import common_length
 
 
 class Sequence:

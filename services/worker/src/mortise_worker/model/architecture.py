@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig, AutoModel
 
 from mortise_common.errors import ModelNotFoundError, UnsupportedModelError
-from mortise_worker.model.files import ModelFiles, one_line
+from mortise_model.files import ModelFiles, one_line
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "glm", "glm4")
 

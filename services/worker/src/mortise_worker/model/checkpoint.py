@@ -6,7 +6,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from mortise_common.errors import ModelNotFoundError, UnsupportedModelError
-from mortise_worker.model.files import ModelFiles
+from mortise_model.files import ModelFiles
 
 _PLAIN_TYPES = (torch.float32, torch.bfloat16, torch.float16)
 

@@ -7,8 +7,8 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from mortise_common.errors import UnsupportedModelError
-from mortise_worker.engine.sequence import TokenSet
-from mortise_worker.model.files import ModelFiles, one_line
+from mortise_grammar.vocabulary import TokenSet
+from mortise_model.files import ModelFiles, one_line
 
 
 @dataclass(frozen=True)

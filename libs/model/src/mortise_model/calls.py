@@ -1,0 +1,49 @@
+"""The parts of worker.proto's service that do not depend on what runs the model."""
+
+import hashlib
+from typing import Any
+
+import grpc
+
+from mortise_common.errors import InvalidRequestError, MortiseError, OverloadedError, UnavailableError
+from mortise_grammar.matchers import GrammarError
+from mortise_grammar.vocabulary import Vocabulary
+from mortise_model.tokens import Tokens
+from mortise_proto.v1.model_pb2 import Tokenizer
+from mortise_proto.v1.worker_pb2 import DescribeRequest, GenerateRequest, ModelDescription
+
+_STATUSES: list[tuple[type[Exception], grpc.StatusCode]] = [
+    (InvalidRequestError, grpc.StatusCode.INVALID_ARGUMENT),
+    (OverloadedError, grpc.StatusCode.RESOURCE_EXHAUSTED),
+    (UnavailableError, grpc.StatusCode.UNAVAILABLE),
+    (GrammarError, grpc.StatusCode.ABORTED),
+    (Exception, grpc.StatusCode.INTERNAL),
+]
+# A status travels in a header, and peers refuse those of more than a few kilobytes.
+_MOST_DETAIL = 600
+
+
+def describe(source: str, tokens: Tokens, vocabulary: Vocabulary, context_length: int) -> ModelDescription:
+    description = ModelDescription(
+        source=source,
+        tokenizer=Tokenizer(definition=tokens.definition, end_tokens=vocabulary.end_tokens, vocab_size=vocabulary.size),
+        chat_template=tokens.chat_template,
+        special_tokens=tokens.special_tokens,
+        context_length=context_length,
+    )
+    description.digest = hashlib.sha256(description.SerializeToString(deterministic=True)).hexdigest()
+    return description
+
+
+def unless_known(description: ModelDescription, request: DescribeRequest) -> ModelDescription:
+    return ModelDescription(digest=description.digest) if request.known_digest == description.digest else description
+
+
+async def require_digest(description: ModelDescription, request: GenerateRequest, context: Any) -> None:
+    if request.model_digest != description.digest:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "the request was built for another model digest")
+
+
+async def abort_with(error: MortiseError, context: Any) -> None:
+    status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+    await context.abort(status, str(error)[:_MOST_DETAIL])

@@ -1,0 +1,87 @@
+"""Generates a reply with as few requests to vLLM as its grammar permits: nearly always one.
+
+vLLM can hold a grammar only from a reply's first token. Where it cannot, or samples a token that our matcher refuses,
+the reply is *steered*: each request is masked for its first token and runs free after that, until a token is refused.
+That token is then drawn again under the mask, which gives the distribution that masking every step would.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from mortise_common.errors import InvalidRequestError
+from mortise_grammar.vocabulary import Vocabulary
+from mortise_proto.v1 import worker_pb2 as wire
+from mortise_sidecar import grammars, parameters
+from mortise_sidecar.model import ServedModel
+from mortise_sidecar.reply import Reply
+from mortise_sidecar.vllm import Vllm, VllmError
+
+logger = logging.getLogger(__name__)
+
+
+class Generation:
+    def __init__(self, vllm: Vllm, model: ServedModel, request: wire.GenerateRequest) -> None:
+        self.steered = False
+        self._vllm = vllm
+        self._model = model
+        self._request = request
+
+    async def messages(self) -> AsyncGenerator[wire.GenerateResponse]:
+        max_tokens = parameters.check(self._request, self._model.description)
+        reply, grammar = await asyncio.to_thread(_prepare, self._request, self._model.vocabulary, max_tokens)
+        if grammar and not reply.finish:
+            try:
+                async with aclosing(self._run(reply, grammar, reply.budget)) as messages:
+                    async for message in messages:
+                        yield message
+            except (InvalidRequestError, VllmError) as error:
+                # Its llguidance is older than ours and has lower limits. If the grammar is not why, it fails again.
+                logger.info("Steering %s, as %s", self._request.request_id, str(error)[:200])
+
+        while not reply.finish:
+            reply.add_forced()
+            if not reply.finish:
+                async with aclosing(self._steer(reply)) as messages:
+                    async for message in messages:
+                        yield message
+        if last := reply.message():
+            yield last
+
+    async def _steer(self, reply: Reply) -> AsyncGenerator[wire.GenerateResponse]:
+        length, mask = len(reply.tokens), reply.mask
+        self.steered = mask is not None
+        # Logprobs are taken over the allowed tokens, so each step needs its mask.
+        max_tokens = 1 if self.steered and self._request.HasField("top_logprobs") else reply.budget
+        grammar = None if mask is None else grammars.next_token(mask)
+        async with aclosing(self._run(reply, grammar, max_tokens)) as messages:
+            async for message in messages:
+                yield message
+        if len(reply.tokens) == length:
+            raise VllmError("vLLM did not keep to the grammar")
+
+    async def _run(self, reply: Reply, grammar: str | None, max_tokens: int) -> AsyncGenerator[wire.GenerateResponse]:
+        """One request, for as long as its tokens are taken. Leaves the reply's last message to the caller."""
+        body = parameters.continuing(self._request, reply.tokens) | {
+            "model": self._model.name,
+            "max_tokens": max_tokens,
+            "stop_token_ids": self._model.vocabulary.end_tokens,
+            "structured_outputs": {"grammar": grammar} if grammar else None,
+        }
+        async with aclosing(self._vllm.complete(body)) as arrivals:
+            async for arrived in arrivals:
+                for sampled in arrived:
+                    if not reply.allows(sampled.token) or (self.steered and reply.is_forced_past(sampled.token)):
+                        return
+                    reply.add(sampled.token, sampled.logprobs)
+                    if reply.finish:
+                        return
+                if message := reply.message():
+                    yield message
+
+
+def _prepare(request: wire.GenerateRequest, vocabulary: Vocabulary, max_tokens: int) -> tuple[Reply, str | None]:
+    reply = Reply(request, vocabulary, max_tokens)
+    from_the_start = request.HasField("grammar") and not request.generated_tokens
+    return reply, grammars.whole_reply(vocabulary, request.grammar.text) if from_the_start else None

@@ -1,0 +1,75 @@
+"""A Generate request as vLLM's fields. Every setting is sent, or the model's generation config would fill it in."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from mortise_common.errors import ContextLengthError, InvalidRequestError
+from mortise_proto.v1 import worker_pb2 as wire
+
+# vLLM's sampler has room for no more, and finds that out only inside the engine, where it fails the whole batch.
+_MOST_BIASES = 1024
+
+
+def check(request: wire.GenerateRequest, description: wire.ModelDescription) -> int:
+    """Refuses a request that can never run, and gives its budget, cut down to what the context leaves."""
+    prompt, sampling, context = request.prompt_tokens, request.sampling, description.context_length
+    if not prompt:
+        raise InvalidRequestError("the prompt has no tokens")
+    if request.max_tokens < 1:
+        raise InvalidRequestError("max_tokens must be at least 1")
+    if len(prompt) >= context:
+        raise ContextLengthError(f"the prompt has {len(prompt)} tokens, which leaves no room in a context of {context}")
+    size = description.tokenizer.vocab_size
+    for name, tokens in [
+        ("prompt_tokens", prompt),
+        ("generated_tokens", request.generated_tokens),
+        ("logit_bias", sampling.logit_bias),
+    ]:
+        if (highest := max(tokens, default=0)) >= size:
+            raise InvalidRequestError(f"{name} has the token {highest}, but the model's end at {size - 1}")
+    if len(sampling.logit_bias) > _MOST_BIASES:
+        raise InvalidRequestError(f"logit_bias has {len(sampling.logit_bias)} tokens, and vLLM takes {_MOST_BIASES}")
+    # In JSON these would become null, which vLLM reads as its default.
+    for field, value in sampling.ListFields():
+        if not all(map(math.isfinite, value.values() if field.name == "logit_bias" else [value])):
+            raise InvalidRequestError(f"{field.name} must be a finite number")
+    return min(request.max_tokens, context - len(prompt))
+
+
+def continuing(request: wire.GenerateRequest, reply: Sequence[int]) -> dict[str, Any]:
+    """The fields that make vLLM go on from `reply`."""
+    sampling = request.sampling
+    fields = {
+        "prompt": [*request.prompt_tokens, *reply],
+        "temperature": sampling.temperature,
+        "top_k": sampling.top_k,
+        "top_p": sampling.top_p or 1.0,
+        "min_p": sampling.min_p,
+        "frequency_penalty": sampling.frequency_penalty,
+        "presence_penalty": sampling.presence_penalty,
+        "repetition_penalty": sampling.repetition_penalty or 1.0,
+        "logit_bias": {str(token): bias for token, bias in _biases(sampling, reply).items()} or None,
+        # By position too: a token that is drawn again must not be drawn with the same luck.
+        "seed": int.from_bytes(_digest(f"{sampling.seed} {sampling.choice} {len(reply)}")[:8]) >> 1,
+    }
+    if request.HasField("top_logprobs"):
+        fields["logprobs"] = request.top_logprobs
+    if request.cache_salt:
+        fields["cache_salt"] = _digest(request.cache_salt).hex()  # vLLM limits its length and its characters
+    return fields
+
+
+def _biases(sampling: wire.Sampling, reply: Sequence[int]) -> dict[int, float]:
+    """vLLM takes the reply so far for prompt, which it does not penalise, so its penalties become biases."""
+    biases = dict(sampling.logit_bias)
+    if sampling.frequency_penalty or sampling.presence_penalty:
+        for token, count in Counter(reply).most_common(_MOST_BIASES - len(biases)):
+            biases[token] = biases.get(token, 0) - count * sampling.frequency_penalty - sampling.presence_penalty
+    return biases
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()

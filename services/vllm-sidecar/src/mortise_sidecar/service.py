@@ -1,0 +1,79 @@
+"""The sidecar process: alive at once, and ready while vLLM is healthy and has passed the self-test."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from mortise_common.errors import MortiseError, OverloadedError, StartupError, UnavailableError
+from mortise_common.lifecycle import in_daemon_thread
+from mortise_common.rpc import READINESS, RpcServer
+from mortise_proto.v1 import worker_pb2_grpc
+from mortise_sidecar.model import LocalModel, ServedModel, find_model
+from mortise_sidecar.self_test import self_test
+from mortise_sidecar.servicer import SidecarServicer
+from mortise_sidecar.vllm import Vllm
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str
+    vllm_url: str
+    listen: str
+    revision: str | None = None
+    context_length: int | None = None
+    vllm_api_key: str | None = field(default=None, repr=False)
+    max_requests: int = 1024
+    drain_seconds: float = 120
+
+
+async def serve(stopping: asyncio.Event, *, settings: Settings) -> None:
+    rpc = RpcServer(settings.listen)
+    async with aclosing(Vllm(settings.vllm_url, settings.vllm_api_key)) as vllm:
+        servicer = SidecarServicer(vllm, settings.max_requests)
+        worker_pb2_grpc.add_WorkerServicer_to_server(servicer, rpc.server)
+        await rpc.start()
+        following = asyncio.create_task(_follow(vllm, settings, servicer, rpc))
+        following.add_done_callback(lambda _: stopping.set())
+        await stopping.wait()
+        failed = not following.cancel()
+        await rpc.report(READINESS, healthy=False)
+        await rpc.server.stop(settings.drain_seconds)
+        if failed:
+            following.result()
+
+
+async def _follow(vllm: Vllm, settings: Settings, servicer: SidecarServicer, rpc: RpcServer) -> NoReturn:
+    """vLLM is examined again each time that it returns, as it may have been started differently."""
+    local = await in_daemon_thread(lambda: LocalModel.read(settings.model, settings.revision))
+    while True:
+        logger.info("Waiting for vLLM at %s.", settings.vllm_url)
+        servicer.model = await _tested_model(vllm, local, settings)
+        await rpc.report(READINESS, healthy=True)
+        logger.info("Serving %s on %s.", settings.model, settings.listen)
+        while await vllm.is_healthy() and servicer.model:  # noqa: ASYNC110 - vLLM announces nothing
+            await asyncio.sleep(_POLL_SECONDS)
+        servicer.model = None
+        await rpc.report(READINESS, healthy=False)
+        logger.warning("vLLM has stopped answering.")
+
+
+async def _tested_model(vllm: Vllm, local: LocalModel, settings: Settings) -> ServedModel:
+    while True:
+        try:
+            model = await find_model(vllm, local, settings.context_length)
+            if await vllm.is_healthy():
+                await self_test(vllm, model)
+                return model
+        except (UnavailableError, OverloadedError) as error:
+            logger.debug("Still waiting: %s", error)
+        except StartupError:
+            raise
+        except MortiseError as error:
+            raise StartupError(f"cannot use {settings.vllm_url}: {error}") from None
+        await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,54 @@
+"""The Worker service of worker.proto, in front of vLLM."""
+
+from contextlib import aclosing
+from typing import Any
+
+import grpc
+
+from mortise_common.errors import MortiseError, OverloadedError, UnavailableError
+from mortise_model.calls import abort_with, require_digest, unless_known
+from mortise_proto.v1 import worker_pb2, worker_pb2_grpc
+from mortise_sidecar.generation import Generation
+from mortise_sidecar.model import ServedModel
+from mortise_sidecar.vllm import Vllm, VllmError
+
+
+class SidecarServicer(worker_pb2_grpc.WorkerServicer):
+    """Answers UNAVAILABLE while it has no `model`."""
+
+    def __init__(self, vllm: Vllm, max_requests: int) -> None:
+        self.model: ServedModel | None = None
+        self._vllm = vllm
+        self._max_requests = max_requests
+        self._requests = 0
+
+    async def Describe(self, request: worker_pb2.DescribeRequest, context: Any) -> worker_pb2.ModelDescription:  # noqa: N802
+        return unless_known((await self._model_or_abort(context)).description, request)
+
+    async def Generate(  # type: ignore[override]  # noqa: N802
+        self, request: worker_pb2.GenerateRequest, context: Any
+    ) -> None:
+        model = await self._model_or_abort(context)
+        await require_digest(model.description, request, context)
+        self._requests += 1
+        try:
+            # vLLM's own queue has no end, and the gateway could not tell that another pod would do better.
+            if self._requests > self._max_requests:
+                raise OverloadedError(f"the worker's queue is full, with {self._max_requests} requests")
+            async with aclosing(Generation(self._vllm, model, request).messages()) as messages:
+                async for message in messages:
+                    await context.write(message)
+        except MortiseError as error:
+            # A dead engine fails its requests with a 500. Another worker can finish them.
+            lost = isinstance(error, VllmError) and not await self._vllm.is_healthy()
+            if lost or isinstance(error, UnavailableError):
+                self.model = None  # or the gateway would have it described at once, and send the request here again
+            await abort_with(UnavailableError(str(error)) if lost else error, context)
+        finally:
+            self._requests -= 1
+
+    async def _model_or_abort(self, context: Any) -> ServedModel:
+        if self.model is None:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "vLLM is not ready")
+        assert self.model
+        return self.model
