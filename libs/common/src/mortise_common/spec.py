@@ -284,7 +284,7 @@ class ModelDeployment(Manifest):
 
 
 def worker_environment(spec: ModelDeploymentSpec) -> dict[str, str]:
-    """The variables that make `mortise worker` or `mortise sidecar` serve this spec. What it leaves open, they decide."""
+    """The variables that make a worker or a sidecar serve this spec. They decide what it leaves open."""
     values = {
         "MORTISE_MODEL": spec.model,
         "MORTISE_REVISION": spec.revision,
