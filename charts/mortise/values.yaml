@@ -26,6 +26,8 @@ gateway:
     value: ""
     # A Secret of your own, with the key under `api-key`.
     existingSecret: ""
+  # The only Secrets that the gateway may read, for a model's upstream.apiKeySecret. One can hold many keys.
+  upstreamSecrets: [upstream-keys]
   # While a model has no ready worker, each gateway holds this many requests, each for this long.
   holdRequests: 256
   holdSeconds: 600
@@ -62,6 +64,16 @@ worker:
   cudaImage: ""
   # Such as HF_ENDPOINT or HTTPS_PROXY.
   env: []
+
+# For models with `engine: vllm`. A change here replaces their workers.
+vllm:
+  image: docker.io/vllm/vllm-openai:v0.32.0
+sidecar:
+  # A whole image name, instead of REGISTRY/sidecar:TAG.
+  image: ""
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {memory: 2Gi}
 
 # The cache of compiled grammars. It holds nothing that cannot be rebuilt, so it has no volume.
 redis:

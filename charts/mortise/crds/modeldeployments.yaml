@@ -78,11 +78,115 @@ spec:
                 type: string
                 description: The hub branch, tag or commit. By default, `main`.
               engine:
-                description: What runs the model.
-                type: string
+                description: 'What runs the model: our worker, vLLM in our pods, or someone else''s server, where `model`
+                  is its name.'
                 enum:
                 - mortise
+                - vllm
+                - upstream
+                type: string
                 default: mortise
+              vllm:
+                properties:
+                  image:
+                    pattern: ^\S+$
+                    type: string
+                    description: vLLM's image. By default, the chart's.
+                  tensorParallelSize:
+                    description: Each layer is split over this many GPUs.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    default: 1
+                  pipelineParallelSize:
+                    description: The layers are split into this many stages. A pod needs the product of the two sizes in GPUs.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    default: 1
+                  quantization:
+                    maxLength: 64
+                    pattern: ^[a-z][a-z0-9_-]*$
+                    type: string
+                    description: Such as `awq`, `gptq` or `fp8`. By default, what the model's config.json says.
+                  args:
+                    description: More arguments for `vllm serve`, one word each. They override those that the operator derives.
+                    items:
+                      maxLength: 4096
+                      type: string
+                    maxItems: 128
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: args may not set host, port, uds or structured-outputs-config, on which the sidecar depends
+                  rule: self.args.all(arg, !arg.matches('^--(host|port|uds|structured[-_]outputs[-_]config)($|[=.])'))
+                description: 'Settings for `engine: vllm`.'
+              upstream:
+                properties:
+                  url:
+                    description: The base URL, such as `https://api.openai.com/v1`, with no user, password or query.
+                    maxLength: 2048
+                    pattern: ^https?://[^\s/@?#]+(/[^\s?#]*)?$
+                    type: string
+                  provider:
+                    description: What the server is, which says what it can enforce. `generic` assumes nothing.
+                    enum:
+                    - openai
+                    - mistral
+                    - vllm
+                    - llamacpp
+                    - tgi
+                    - generic
+                    type: string
+                    default: generic
+                  apiKeySecret:
+                    properties:
+                      name:
+                        description: The Secret's name, in the ModelDeployment's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: The key that holds the API key.
+                        minLength: 1
+                        type: string
+                        default: api-key
+                    required:
+                    - name
+                    type: object
+                    description: A Secret with the upstream's API key.
+                  apiKeyVariable:
+                    maxLength: 253
+                    pattern: ^[A-Z][A-Z0-9_]*_KEY$
+                    type: string
+                    description: Or a variable of the gateway's that holds it. Its name ends in `_KEY`.
+                  timeoutSeconds:
+                    description: How long the upstream may stay silent.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    default: 600
+                  retries:
+                    description: How often a request is sent again after a 429, a 5xx or a lost connection.
+                    maximum: 10
+                    minimum: 0
+                    type: integer
+                    default: 3
+                required:
+                - url
+                type: object
+                x-kubernetes-validations:
+                - message: set apiKeySecret or apiKeyVariable, not both
+                  rule: '!(has(self.apiKeySecret) && has(self.apiKeyVariable))'
+                description: 'The server, for `engine: upstream`.'
+              fallbacks:
+                description: Other models to try, in order, when this one is overloaded or cannot be reached.
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 8
+                type: array
               aliases:
                 description: More names that clients may send as `model`. Of two models with the same alias, the older gets
                   it.
@@ -303,8 +407,8 @@ spec:
               image:
                 pattern: ^\S+$
                 type: string
-                description: The worker's image. By default, the chart's CPU image, or its CUDA image if `resources` asks
-                  for a GPU.
+                description: 'The worker''s image. By default, the chart''s CPU image, or its CUDA image if `resources` asks
+                  for a GPU. With `engine: vllm` this is the sidecar''s.'
               resources:
                 properties:
                   requests:
@@ -1051,6 +1155,12 @@ spec:
             x-kubernetes-validations:
             - message: set replicas or autoscaling, not both
               rule: '!(has(self.replicas) && has(self.autoscaling))'
+            - message: 'engine: upstream and the upstream field go together'
+              rule: (self.engine == 'upstream') == has(self.upstream)
+            - message: 'the vllm field needs engine: vllm'
+              rule: '!has(self.vllm) || self.engine == ''vllm'''
+            - message: an upstream has no workers, so it takes no autoscaling
+              rule: '!(has(self.upstream) && has(self.autoscaling))'
             description: The model and how to run it.
           status:
             properties:

@@ -2,6 +2,10 @@
 {{- /* It patches one annotation, to wake a model. */ -}}
 - {apiGroups: [mortise.dev], resources: [modeldeployments], verbs: [list, watch, patch]}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{- /* Without names, the rule would cover every Secret. */}}
+{{- with .Values.gateway.upstreamSecrets }}
+- {apiGroups: [""], resources: [secrets], resourceNames: {{ toJson . }}, verbs: [get]}
+{{- end }}
 {{- end }}
 
 {{- define "mortise.gateway.env" -}}

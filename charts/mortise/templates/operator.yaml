@@ -25,6 +25,9 @@
 {{- $worker := list . "worker" -}}
 image: {{ include "mortise.image" $worker | quote }}
 cudaImage: {{ .Values.worker.cudaImage | default (include "mortise.defaultImage" (list . "worker-cuda")) | quote }}
+vllmImage: {{ .Values.vllm.image | quote }}
+sidecarImage: {{ include "mortise.image" (list . "sidecar") | quote }}
+sidecarResources: {{ toJson .Values.sidecar.resources }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 imagePullSecrets: [{{ range .Values.image.pullSecrets }}{name: {{ quote . }}}, {{ end }}]
 labels:

@@ -52,6 +52,10 @@ class Children:
             return "Restored" if not live or _essence(live) != _essence(result) else None
         return None if live else "Created"
 
+    async def remove(self, resource: Resource, live: Object) -> None:
+        self._written.pop(resource, None)
+        await self._client.delete(resource, live["metadata"]["name"])
+
     async def _find_unlabelled(self, resource: Resource, desired: Object) -> Object | None:
         """A child whose labels were edited is missing from the listing. Someone else's object is left alone."""
         name = desired["metadata"]["name"]

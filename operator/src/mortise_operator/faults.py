@@ -21,6 +21,8 @@ _BY_WAITING_REASON = {
     "CreateContainerError": "ConfigurationError",
 }
 _NO_GPU = re.compile(r"Insufficient \S+/(gpu|mig-)")
+_PYTHON_ERROR = re.compile(r"\w*(?:Error|error): .*")
+_NO_MEMORY = re.compile(r"out of memory|KV cache memory|No available memory|Free memory on device")
 
 
 class Fault(NamedTuple):
@@ -55,15 +57,29 @@ def _pod_fault(pod: Object) -> Fault | None:
     if scheduling.get("reason") == "Unschedulable":
         message = scheduling.get("message", "")
         return Fault("NoGpuFree" if _NO_GPU.search(message) else "Unschedulable", message)
-    for container in pod["status"].get("containerStatuses", []):
+    # vLLM is an init container that keeps running. Once it has started, its last exit explains nothing.
+    starting = [
+        container for container in pod["status"].get("initContainerStatuses", []) if not container.get("started")
+    ]
+    for container in [*starting, *pod["status"].get("containerStatuses", [])]:
         state = container.get("state", {})
         waiting = state.get("waiting", {})
         if reason := _BY_WAITING_REASON.get(waiting.get("reason")):
             return Fault(reason, waiting.get("message", waiting["reason"]))
         # The last exit stands while the next attempt loads, or the reason would flicker with each restart.
         if ending := state.get("terminated") or container.get("lastState", {}).get("terminated"):
-            return _exit_fault(ending)
+            return _vllm_fault(ending) if container in starting else _exit_fault(ending)
     return None
+
+
+def _vllm_fault(ending: Object) -> Fault:
+    """Its exit status says nothing, and its last error often only points to an earlier one."""
+    if ending.get("reason") == "OOMKilled":
+        return _exit_fault(ending)
+    log = ending.get("message", "").strip()
+    errors = [error for error in _PYTHON_ERROR.findall(log) if "See root cause above" not in error]
+    message = ": ".join([f"vLLM exited with status {ending['exitCode']}", *(errors or log.splitlines())[-1:]])
+    return Fault("OutOfMemory" if _NO_MEMORY.search(message) else "WorkerCrashed", message)
 
 
 def _exit_fault(ending: Object) -> Fault:

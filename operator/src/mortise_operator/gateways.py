@@ -1,4 +1,4 @@
-"""What the operator asks of the gateways, on their admin port: their load, and the compiling of warm-up entries."""
+"""What the operator asks of the gateways, on their admin port: their load, their upstreams and the warm-up."""
 
 import asyncio
 import json
@@ -17,11 +17,20 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 2
 _COMPILE_SECONDS = 120
+_REACH_SECONDS = 60
+
+NOT_LISTED = "NotListed"
 
 
 class Load(NamedTuple):
     in_flight: Counter[str]
     complete: bool
+
+
+class Reach(NamedTuple):
+    ready: bool
+    reason: str
+    message: str
 
 
 class Gateways:
@@ -53,6 +62,17 @@ class Gateways:
         if faults:
             return Warmth(digest, Condition.of("Warm", False, "InvalidEntry", "; ".join(faults)), settled=True)
         return Warmth(digest, Condition.of("Warm", True, "Compiled", "every entry is compiled"), settled=True)
+
+    async def reach(self, model: str, generation: int) -> Reach:
+        """Whether a gateway can use an upstream. An answer about an earlier spec counts as none."""
+        try:
+            response = await self._http.get(self._url.copy_with(path=f"/upstreams/{model}"), timeout=_REACH_SECONDS)
+            answer = response.raise_for_status().json()
+            if answer["generation"] < generation:
+                return Reach(False, NOT_LISTED, "")
+            return Reach(bool(answer["ready"]), str(answer["reason"]), str(answer["message"]))
+        except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
+            return Reach(False, "NoGateway", f"no gateway says whether it can reach the upstream: {error!r}")
 
     async def _load_of(self, host: str) -> Counter[str] | None:
         try:

@@ -61,7 +61,7 @@ def plan(seen: Observed, defaults: WorkerDefaults, demand: int, warmth: Warmth |
     verified = before.verified_template == version
     fleet = conditions.Fleet.of(seen.children.get(DEPLOYMENTS), seen.pods, version, verified=verified)
     verified |= fleet.updated_ready > 0
-    warm = _warmth(spec, version, before, warmth)
+    warm = warmth_of(spec, version, before, warmth)
 
     # Asleep counts as Ready, so a model may not sleep until this spec has been seen to work and is warm.
     proving = not (verified and warm.settled)
@@ -126,7 +126,7 @@ def _scaler_of(seen: Observed, resource: Resource, name: str) -> str | None:
     return None
 
 
-def _warmth(spec: ModelDeploymentSpec, version: str, before: Status, latest: Warmth | None) -> Warmth:
+def warmth_of(spec: ModelDeploymentSpec, version: str, before: Status, latest: Warmth | None) -> Warmth:
     shaping = [spec.warmup, spec.tool_format, spec.chat_template, spec.tool_prompt_template, spec.options.model_dump()]
     digest = workers.digest([version, *shaping])
     if not spec.warmup:

@@ -9,6 +9,7 @@ from pydantic import Field
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, MODEL_LABEL, Object, Resource
 from mortise_common.manifest import Manifest
 from mortise_common.spec import ClaimedVolume, ModelDeploymentSpec, worker_environment
+from mortise_operator import vllm
 from mortise_operator.resources import (
     DEPLOYMENTS,
     DISRUPTION_BUDGETS,
@@ -31,6 +32,9 @@ class WorkerDefaults(Manifest):
 
     image: str
     cuda_image: str
+    vllm_image: str = ""
+    sidecar_image: str = ""
+    sidecar_resources: Object = Field(default={})
     image_pull_policy: str = "IfNotPresent"
     image_pull_secrets: list[Object] = Field(default=[])
     labels: dict[str, str] = Field(default={})
@@ -101,7 +105,7 @@ def pod_template(name: str, spec: ModelDeploymentSpec, defaults: WorkerDefaults)
         "name": "worker",
         "image": spec.image or (defaults.cuda_image if _has_gpu(spec) else defaults.image),
         "imagePullPolicy": defaults.image_pull_policy,
-        "env": _environment(spec, defaults),
+        "env": _environment(spec, defaults.env, worker_environment(spec) | {"MORTISE_LISTEN": f"[::]:{_PORT}"}),
         "ports": [{"name": "grpc", "containerPort": _PORT}],
         "resources": wire.get("resources", {}),
         "securityContext": defaults.security_context,
@@ -123,8 +127,42 @@ def pod_template(name: str, spec: ModelDeploymentSpec, defaults: WorkerDefaults)
         "containers": [container],
         "volumes": [volume for volume, _ in volumes] + defaults.volumes,
     } | {key: wire[key] for key in placement if key in wire}
+    if spec.engine == "vllm":
+        pod |= _with_vllm(spec, defaults, container, volumes)
     labels = defaults.labels | _labels(name)
     return {"metadata": {"labels": labels | {TEMPLATE_LABEL: digest([labels, pod])}}, "spec": pod}
+
+
+def _with_vllm(
+    spec: ModelDeploymentSpec, defaults: WorkerDefaults, worker: Object, volumes: list[tuple[Object, Object]]
+) -> Object:
+    """vLLM is an init container that keeps running: Kubernetes starts it first, and stops it after the draining."""
+    # Neither container has a use for Redis, so neither gets its password.
+    shared = [variable for variable in defaults.env if "REDIS_" not in variable["name"]]
+    ours = worker_environment(spec) | {"MORTISE_LISTEN": f"[::]:{_PORT}", "MORTISE_VLLM_URL": vllm.URL}
+    sidecar = worker | {
+        "name": "sidecar",
+        "image": spec.image or defaults.sidecar_image,
+        "env": _environment(spec, shared, ours),
+        "resources": defaults.sidecar_resources,
+        "volumeMounts": [mount for _, mount in volumes],
+    }
+    volumes = [*volumes, vllm.SHARED_MEMORY]
+    check = {"exec": {"command": vllm.health_check()}, "timeoutSeconds": 10}
+    server = {key: worker[key] for key in ("imagePullPolicy", "resources", "securityContext")} | {
+        "name": "vllm",
+        "image": (spec.vllm and spec.vllm.image) or defaults.vllm_image,
+        "restartPolicy": "Always",
+        "command": ["vllm", "serve"],
+        "args": list(map(_literal, vllm.arguments(spec))),
+        "env": _environment(spec, shared, vllm.environment(spec)),
+        "volumeMounts": [mount for _, mount in volumes],
+        "startupProbe": check
+        | {"periodSeconds": _PROBE_SECONDS, "failureThreshold": _LOADING_SECONDS // _PROBE_SECONDS},
+        "livenessProbe": check | {"periodSeconds": 10, "failureThreshold": 6},
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    return {"initContainers": [server], "containers": [sidecar], "volumes": [volume for volume, _ in volumes]}
 
 
 def _labels(name: str) -> dict[str, str]:
@@ -136,10 +174,14 @@ def _has_gpu(spec: ModelDeploymentSpec) -> bool:
     return any(name.startswith((_GPU, "nvidia.com/mig-")) and str(amount) != "0" for name, amount in limits.items())
 
 
-def _environment(spec: ModelDeploymentSpec, defaults: WorkerDefaults) -> list[Object]:
-    values = worker_environment(spec) | {"MORTISE_LISTEN": f"[::]:{_PORT}", "HF_HOME": "/cache/huggingface"}
-    # Unescaped, Kubernetes would replace $(NAME) in a model's name with that variable's value.
-    variables = [*defaults.env, *({"name": name, "value": value.replace("$", "$$")} for name, value in values.items())]
+def _literal(text: str) -> str:
+    """Unescaped, Kubernetes would replace $(NAME) in a model's name with that variable's value."""
+    return text.replace("$", "$$")
+
+
+def _environment(spec: ModelDeploymentSpec, shared: list[Object], values: dict[str, str]) -> list[Object]:
+    values = values | {"HF_HOME": "/cache/huggingface"}
+    variables = [*shared, *({"name": name, "value": _literal(value)} for name, value in values.items())]
     if spec.hub_token_secret:
         variables.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": spec.hub_token_secret.to_wire()}})
     variables += (variable.to_wire() for variable in spec.env)

@@ -1,7 +1,6 @@
 """`mortise worker`, and the model flags that `mortise serve` passes on to it."""
 
 import os
-import re
 from functools import partial
 from typing import Any
 
@@ -10,20 +9,9 @@ import click
 from mortise_cli import flags
 from mortise_cli.flags import Command, flag, needs_extra
 from mortise_common.logs import configure_logging
+from mortise_common.sizes import parse_size
 
-_UNITS = {"": 1} | {
-    unit: base**power
-    for base, units in [(1000, ["k", "M", "G", "T", "P", "E"]), (1024, ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])]
-    for power, unit in enumerate(units, start=1)
-}
 _POSITIVE = click.IntRange(min=1)
-
-
-def _parse_size(value: str | int) -> int:
-    match = re.fullmatch(r"((?:[0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?)([A-Za-z]*)", str(value))
-    if not match or match[2] not in _UNITS or (size := int(float(match[1]) * _UNITS[match[2]])) < 1:
-        raise ValueError(f"{value!r} is not a size such as 512Mi or 2Gi")
-    return size
 
 
 def model_flags(command: Command) -> Command:
@@ -62,7 +50,7 @@ def model_flags(command: Command) -> Command:
             ),
             flag(
                 "--kv-cache-size",
-                type=_parse_size,
+                type=parse_size,
                 metavar="SIZE",
                 help="Such as 512Mi or 2Gi. By default it suits the model and the free memory.",
             ),

@@ -1,0 +1,61 @@
+"""How vLLM is run in a worker pod, beside our sidecar."""
+
+from mortise_common.sizes import parse_size
+from mortise_common.spec import ModelDeploymentSpec, Vllm
+
+PORT = 8000
+URL = f"http://127.0.0.1:{PORT}"
+
+# Its processes share tensors through /dev/shm, which otherwise has 64 MiB. What is used counts as the pod's memory.
+SHARED_MEMORY = {"name": "shm", "emptyDir": {"medium": "Memory"}}, {"name": "shm", "mountPath": "/dev/shm"}
+
+
+def arguments(spec: ModelDeploymentSpec, port: int = PORT) -> list[str]:
+    """For `vllm serve`. Of a flag that comes twice, vLLM takes the last."""
+    settings = spec.vllm or Vllm()
+    flags = {
+        "host": "127.0.0.1",
+        "port": port,
+        "structured-outputs-config": '{"backend": "guidance"}',
+        # The sidecar's token ids are tokenizer.json's. For a Mistral model vLLM would read another file.
+        "tokenizer-mode": "hf",
+        "revision": spec.revision,
+        "tokenizer-revision": spec.revision,
+        "dtype": spec.dtype,
+        "max-model-len": spec.context_length,
+        "max-num-seqs": spec.max_batch_size,
+        "max-num-batched-tokens": spec.max_batch_tokens,
+        "kv-cache-memory-bytes": _bytes(spec.kv_cache_size) if spec.kv_cache_size else None,
+        "tensor-parallel-size": settings.tensor_parallel_size,
+        "pipeline-parallel-size": settings.pipeline_parallel_size,
+        "quantization": settings.quantization,
+    }
+    words = [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
+    return [spec.model, *words, "--disable-uvicorn-access-log", *settings.args]
+
+
+def environment(spec: ModelDeploymentSpec) -> dict[str, str]:
+    return {
+        # The image expects to run as root. Compiled kernels go under HOME, and torch asks for the user's name.
+        "HOME": "/cache",
+        "USER": "mortise",
+        # Its processes talk to each other without a key.
+        "VLLM_HOST_IP": "127.0.0.1",
+        "VLLM_NO_USAGE_STATS": "1",
+    } | ({"OMP_NUM_THREADS": str(spec.threads)} if spec.threads else {})
+
+
+def health_check(port: int = PORT) -> list[str]:
+    """A command, as the kubelet's own HTTP probe cannot reach a server on the pod's loopback address."""
+    script = (
+        f"import http.client, sys; c = http.client.HTTPConnection('127.0.0.1', {port}); c.request('GET', '/health'); "
+        "sys.exit(c.getresponse().status != 200)"
+    )
+    return ["python3", "-I", "-S", "-c", script]
+
+
+def _bytes(size: int | str) -> int | str:
+    try:
+        return parse_size(size)
+    except ValueError:
+        return f"{size} bytes"  # less than one, such as `4m`: vLLM refuses this, and the status shows why
