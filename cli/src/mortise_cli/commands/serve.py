@@ -65,19 +65,24 @@ def serve(
         raise click.UsageError("Give either --vllm-url or --upstream.")
     if not upstream and (provider or upstream_key_variable):
         raise click.UsageError("--provider and --upstream-key-variable need --upstream.")
+    given = {key: value for key, value in model_settings.items() if value not in (None, "auto")}
+    if model and (vllm_url or upstream):
+        usable = {"context_length", "revision"} if vllm_url else {"context_length"}
+        if unused := sorted(given.keys() - usable):
+            raise click.UsageError(f"--{unused[0].replace('_', '-')} is for our own worker: set it on that server.")
     configure_logging("gateway", log_level)
-    with needs_extra("gateway" if upstream else "all"):
+    with needs_extra("gateway" if upstream else "gateway,compiler,sidecar" if vllm_url else "all"):
         from mortise_cli.embedded import manifests
         from mortise_cli.embedded.supervisor import Embedded, supervise
         from mortise_common.lifecycle import run_service
         from mortise_gateway.routing.pool import Hold
 
-    engine = _upstream_fields(upstream, provider, upstream_key_variable) if upstream else {}
-    engine |= {"engine": "vllm"} if vllm_url else {}
-    models = manifests.read(config) if config else [manifests.for_model(model or "", name, tool_format, **engine)]
+    fields = _upstream_fields(upstream, provider, upstream_key_variable) if upstream else {}
+    fields |= {"engine": "vllm"} if vllm_url else {}
+    fields |= {"contextLength": given.get("context_length")}
+    models = manifests.read(config) if config else [manifests.for_model(model or "", name, tool_format, **fields)]
     if sum(each.spec.engine == "vllm" for each in models) != bool(vllm_url):
         raise click.UsageError("--vllm-url goes with exactly one manifest that has engine: vllm.")
-    given = {key: value for key, value in model_settings.items() if value not in (None, "auto")}
     variables = given | {"redis_url": redis_url or "", "vllm_url": vllm_url or "", "log_level": log_level}
     embedded = Embedded(
         models=models,

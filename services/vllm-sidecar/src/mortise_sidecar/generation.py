@@ -60,6 +60,8 @@ class Generation:
                 yield message
         if len(reply.tokens) == length:
             raise VllmError("vLLM did not keep to the grammar")
+        if not reply.finish and (unsent := reply.message()):
+            yield unsent
 
     async def _run(self, reply: Reply, grammar: str | None, max_tokens: int) -> AsyncGenerator[wire.GenerateResponse]:
         """One request, for as long as its tokens are taken. Leaves the reply's last message to the caller."""
