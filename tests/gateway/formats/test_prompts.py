@@ -3,10 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from mortise_common.errors import InvalidRequestError
+from mortise_common.errors import ContextLengthError, InvalidRequestError
 from mortise_gateway.prompts import jinja
-from mortise_gateway.request import Message, PastCall
+from mortise_gateway.request import Message, PastCall, Tooling
 from tests.gateway.formats.families import FAMILIES, HERMES_CALL, chatml
+from tests.gateway.formats.scripted import run
 from tests.gateway.formats.support import (
     ORDER,
     TOOL_ROUND,
@@ -139,6 +140,11 @@ def test_a_schema_nested_too_deeply_is_refused():
         prompt_text(model_of("qwen3"), HI, [tool("deep", {"list": schema})])
 
 
+async def test_a_huge_description_is_refused_without_being_tokenised():
+    with pytest.raises(ContextLengthError, match="at least"):
+        await run(model_of("qwen3"), None, [], tooling=Tooling(shown=(tool("big", description="word " * 10**5),)))
+
+
 def test_the_response_schema_is_shown_unless_the_messages_hold_it():
     model, shown = model_of("qwen3"), '{"type": "object", "properties": {"age": {"type": "integer"}}}'
     assert shown in prompt_text(model, HI, schema=SCHEMA)
@@ -175,6 +181,7 @@ def test_a_tool_prompt_of_ones_own_replaces_the_templates_tool_section():
         ("{{ (messages or tools).append(1) }}", "unsafe"),
         ("{% include 'other.jinja' %}", "no loader"),
         ("{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}", "ran for more"),
+        ("{% for a in [1, 2] recursive %}{{ loop([1, 2]) if loop.depth < 60 }}{% endfor %}", "ran for more"),
         ("{% macro f(n) %}{{ (f(n - 1) and f(n - 1)) if n else 1 }}{% endmacro %}{{ f(60) }}", "ran for more"),
     ],
 )

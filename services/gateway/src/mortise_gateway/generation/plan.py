@@ -91,21 +91,23 @@ class Planner:
         encoder = self.model.encoder
         encode: Callable[[str], list[int]]
         if isinstance(prompt, Conversation):
+            self._check_characters(prompt, sum(len(message.content) for message in prompt.messages))
             (text, thinking), encode = self._write(request, prompt), encoder.encode
-            characters = sum(len(message.content) for message in prompt.messages)
         elif isinstance(prompt.content, str):
-            text, encode = prompt.content, encoder.encode_document
-            thinking, characters = Thinking.NEVER, len(text)
+            text, thinking, encode = prompt.content, Thinking.NEVER, encoder.encode_document
         else:
             self._check_tokens(list(prompt.content), prompt.origin)
             return list(prompt.content), Thinking.NEVER
 
-        # Tokenising megabytes takes seconds and a hundred times the memory, only to say the same.
-        if (fewest := characters // self.model.longest_token) > self.model.context_length:
-            raise self._too_long(prompt, f"at least {fewest}")
+        self._check_characters(prompt, len(encoder.restore(text)))
         if not (tokens := encode(text)):
             raise InvalidRequestError(f"{prompt.origin}: is empty", prompt.origin)
         return tokens, thinking
+
+    def _check_characters(self, prompt: Conversation | RawPrompt, characters: int) -> None:
+        """Tokenising megabytes takes seconds and a hundred times the memory, only to say the same."""
+        if (fewest := characters // self.model.longest_token) > self.model.context_length:
+            raise self._too_long(prompt, f"at least {fewest}")
 
     def _write(self, request: Request, conversation: Conversation) -> tuple[str, Thinking]:
         node = request.answer.node if request.answer else None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from jinja2 import Template, TemplateError, nodes, pass_context
 from jinja2.ext import Extension, loopcontrols
@@ -14,7 +14,7 @@ from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-# Of processor time. A template runs on the event loop, and a long conversation takes it milliseconds.
+# Of processor time. A template holds up the gateway while it runs, and a long conversation takes it milliseconds.
 _MOST_SECONDS = 2
 # Not an identifier, so a template cannot set it.
 _DEADLINE = "render deadline"
@@ -50,27 +50,24 @@ def _raise(message: str) -> NoReturn:
 
 
 @pass_context
-def _in_time(context: Context, value: Any) -> Any:
+def _check_time(context: Context, _: None) -> None:
     if time.thread_time() > context[_DEADLINE]:
         raise TemplateError(f"it ran for more than {_MOST_SECONDS} seconds")
-    return value
 
 
 _ENVIRONMENT = ImmutableSandboxedEnvironment(
     trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
 )
-_ENVIRONMENT.filters |= {"tojson": _to_json, "in_time": _in_time}
+_ENVIRONMENT.filters |= {"tojson": _to_json, "check_time": _check_time}
 _ENVIRONMENT.globals |= {"raise_exception": _raise, "strftime_now": lambda layout: datetime.now().strftime(layout)}
 
 
 def compile_template(source: str) -> Template:
-    """Only loops and macros can keep a template running, so each checks the time as it starts."""
+    """Only loops, macros and blocks can keep a template running, so each checks the time as its body starts."""
     tree = _ENVIRONMENT.parse(source)
-    for node in list(tree.find_all((nodes.For, nodes.Macro))):
-        if isinstance(node, nodes.For):
-            node.iter = _timed(node.iter)
-        elif isinstance(node, nodes.Macro):
-            node.body.insert(0, nodes.ExprStmt(_timed(nodes.Const(None, lineno=node.lineno)), lineno=node.lineno))
+    for node in list(tree.find_all((nodes.For, nodes.Macro, nodes.CallBlock, nodes.Block))):
+        check = nodes.Filter(nodes.Const(None), "check_time", [], [], None, None)
+        node.body.insert(0, nodes.ExprStmt(check).set_lineno(node.lineno))  # type: ignore[attr-defined]
     tree.set_environment(_ENVIRONMENT)
     return _ENVIRONMENT.from_string(tree)
 
@@ -85,7 +82,3 @@ def render(template: Template, variables: Mapping[str, object]) -> str:
         return template.render({**variables, _DEADLINE: time.thread_time() + _MOST_SECONDS})
     except Exception as error:  # a template is a program, and can fail in any way
         raise RenderError(str(error) or type(error).__name__) from error
-
-
-def _timed(value: nodes.Node) -> nodes.Filter:
-    return nodes.Filter(value, "in_time", [], [], None, None, lineno=value.lineno)

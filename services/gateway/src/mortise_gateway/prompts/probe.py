@@ -59,7 +59,8 @@ class Probe:
             repeated_roles=_TEXT in self._try([_says("user"), _USER]),
             tools=tools,
             calls=calls,
-            parallel_calls=calls and self._shows_each([_NAME, "probe_other"], textual=textual),
+            parallel_calls=calls
+            and self._try(_tool_round([_NAME, "other"], textual=textual)).count("probe_value") == 2,
             results=(calls or tools) and _TEXT in self._rounds[textual],
             textual_arguments=textual,
         )
@@ -73,9 +74,6 @@ class Probe:
     def without_thinking(self) -> str:
         """A prompt with thinking switched off, if the template has such a switch."""
         return self._try([_USER], thinking=False)
-
-    def _shows_each(self, names: list[str], *, textual: bool) -> bool:
-        return self._try(_tool_round(names, textual=textual)).count("probe_value") == len(names)
 
     def _try(self, messages: list[WireMessage], tools: list[Any] | None = None, thinking: bool | None = None) -> str:
         try:
