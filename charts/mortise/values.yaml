@@ -46,6 +46,8 @@ gateway:
 
 compiler:
   replicas: 1
+  # How long the cluster's DNS caches an answer. A compiler that is being replaced serves until its successor is known.
+  dnsCacheSeconds: 30
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 4Gi}

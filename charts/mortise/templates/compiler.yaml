@@ -23,7 +23,7 @@ spec:
     spec:
       {{- include "mortise.pod" $compiler | nindent 6 }}
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 60
+      terminationGracePeriodSeconds: {{ add .Values.compiler.dnsCacheSeconds 30 }}
       containers:
         - {{ include "mortise.container" $compiler | indent 10 | trim }}
           env:
@@ -33,8 +33,7 @@ spec:
           startupProbe: {grpc: {port: 50052}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 300}
           readinessProbe: {grpc: {port: 50052}, periodSeconds: 2, timeoutSeconds: 5}
           livenessProbe: {grpc: {port: 50052, service: liveness}, timeoutSeconds: 5, failureThreshold: 6}
-          {{- /* Callers find its successor through DNS, whose answers CoreDNS caches for up to 30 seconds. */}}
-          lifecycle: {preStop: {sleep: {seconds: 30}}}
+          lifecycle: {preStop: {sleep: {seconds: {{ .Values.compiler.dnsCacheSeconds }}}}}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             {{- include "mortise.redis.volumeMounts" . | nindent 12 }}
