@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the container images with Docker or buildah.
-#   scripts/images.sh [gateway] [compiler] [operator] [worker] [worker-cuda]     by default, all but worker-cuda
+# IMAGES       which of gateway, compiler, operator, worker and worker-cuda (all but the last)
 # REGISTRY     the prefix of the image names (localhost/mortise)
 # TAG          their tag (the project's version)
 # PUSH         1 pushes each image once it is built
@@ -25,8 +25,7 @@ if [[ -z ${BUILDER:-} ]]; then
 fi
 export BUILDAH_LAYERS=true # cache each step, as Docker does
 
-(($#)) || set -- gateway compiler operator worker
-for name; do
+for name in ${IMAGES:-gateway compiler operator worker}; do
   case $name in
     gateway) flags=(--file services/gateway/Dockerfile) ;;
     compiler) flags=(--file services/grammar-compiler/Dockerfile) ;;

@@ -1,0 +1,10 @@
+# Sourced by the scripts beside it.
+
+# What is slow to fetch or build stays here between runs. Keep the path short: sockets are made under it.
+CACHE=${E2E_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mortise}
+export PATH=$CACHE/tools/bin:$PATH
+
+LOCAL_REGISTRY=localhost/mortise
+LOCAL_TAG=e2e
+# Debian with Python and Redis: the base of our images and the Redis image too, since no registry is asked.
+LOCAL_BASE=localhost/mortise/base:e2e

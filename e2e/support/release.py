@@ -1,0 +1,105 @@
+"""The chart, installed as the tests need it, and the way in through its ingress."""
+
+import base64
+import os
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import openai
+import yaml
+
+from e2e.support.cluster import CHART, PATIENCE_SECONDS, Namespace, model_manifest, run
+
+HOST = "mortise.test"
+INGRESS_URL = os.environ.get("E2E_INGRESS_URL", "http://127.0.0.1")
+MODELS_PATH = os.environ.get("E2E_MODELS_PATH")
+DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
+REDIS_IMAGE = os.environ.get("E2E_REDIS_IMAGE", DEFAULTS["redis"]["image"])
+
+# Small enough for several workers to share two cores.
+SMOL = {"kvCacheSize": "128Mi", "contextLength": 2048, "threads": 1} | (
+    {"model": "/models/smol", "modelVolume": {"claimName": "models"}}
+    if MODELS_PATH
+    else {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+)
+# Such a model's pods are never scheduled, so replicas cost nothing.
+NOWHERE = {"nodeSelector": {"mortise.dev/e2e": "nowhere"}}
+VALUES = {
+    "image": {
+        "registry": os.environ.get("E2E_REGISTRY", DEFAULTS["image"]["registry"]),
+        "tag": os.environ.get("E2E_TAG", ""),
+    },
+    "compiler": {"dnsCacheSeconds": int(os.environ.get("E2E_DNS_SECONDS", DEFAULTS["compiler"]["dnsCacheSeconds"]))},
+    "redis": {"image": REDIS_IMAGE},
+    "ingress": {"enabled": True, "host": HOST, "tlsSecret": "ingress-tls"},
+}
+
+
+class Release(Namespace):
+    def __exit__(self, *details):
+        self.helm("uninstall", "mortise", "--ignore-not-found", "--no-hooks")  # some of it is outside the namespace
+        super().__exit__(*details)
+
+    def install(self, models):
+        self.certificate = self.tls_secret("ingress-tls", HOST)
+        self.notes = self.deploy("install", {"models": models})
+        self.api_key = self.secret("mortise-api-key", "api-key")
+
+    def deploy(self, verb, values):
+        # Not --wait, which would also wait for the models, one after another.
+        output = self.helm(verb, "mortise", CHART, values=VALUES | values).stdout
+        for component in ("operator", "compiler", "gateway"):
+            self.rolled_out(f"mortise-{component}")
+        return output
+
+    def secret(self, name, key):
+        return base64.b64decode(self.get(f"secret/{name}")["data"][key]).decode()
+
+    def tls_secret(self, name, host):
+        """Makes a Secret with a self-signed certificate, which it returns."""
+        with tempfile.TemporaryDirectory() as folder:
+            key, certificate = Path(folder, "key"), Path(folder, "certificate")
+            subject = ("-subj", "/CN=e2e", "-addext", f"subjectAltName=DNS:{host}")
+            outputs = ("-keyout", key, "-out", certificate)
+            run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, *outputs)
+            contents = {"tls.key": key, "tls.crt": certificate, "ca.crt": certificate}
+            files = (f"--from-file={entry}={path}" for entry, path in contents.items())
+            self.kubectl("create", "secret", "generic", name, "--type=kubernetes.io/tls", *files)
+            return certificate.read_text()
+
+    def apply_model(self, name, **spec):
+        self.apply(model_manifest(name, SMOL | spec))
+
+    def await_ready(self, model):
+        self.wait(f"modeldeployment/{model}", "condition=Ready")
+
+    def component(self, name):
+        return self.pods(f"app.kubernetes.io/component={name}")
+
+    def client(self, **options):
+        """It never retries, so a lost request shows."""
+        settings = {"api_key": self.api_key, "max_retries": 0, "timeout": PATIENCE_SECONDS} | options
+        http = httpx.Client(trust_env=False)
+        return openai.OpenAI(base_url=f"{INGRESS_URL}/v1", default_headers={"Host": HOST}, http_client=http, **settings)
+
+    @contextmanager
+    def models_volume(self):
+        """A claim on a folder of the node, which a restricted pod may not mount directly."""
+        if not MODELS_PATH:
+            yield
+            return
+        shared = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
+        size = {"storage": "1Gi"}
+        volume = shared | {"capacity": size, "hostPath": {"path": MODELS_PATH}}
+        claim = shared | {"resources": {"requests": size}, "volumeName": self.name}
+        self.kubectl("delete", "persistentvolume", self.name, "--ignore-not-found")
+        self.apply(
+            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": self.name}, "spec": volume},
+            {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "models"}, "spec": claim},
+        )
+        try:
+            yield
+        finally:
+            self.kubectl("delete", "persistentvolume", self.name, "--wait=false")
