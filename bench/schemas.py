@@ -74,7 +74,9 @@ class Judge:
         if isinstance(schema, dict):
             del schema["$schema"]  # or a reference to the root would switch back to the stock validator
         exact = jsonschema.validators.extend(draft, {"multipleOf": _multiple_of, "pattern": _pattern})
-        self._validator = exact(schema, format_checker=jsonschema.FormatChecker(), registry=Registry())
+        self._validator = exact(
+            schema, format_checker=jsonschema.Draft202012Validator.FORMAT_CHECKER, registry=Registry()
+        )
 
     def accepts(self, value: object) -> bool:
         return self._validator.is_valid(value)

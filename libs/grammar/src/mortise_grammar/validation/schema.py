@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
+from urllib.parse import unquote
 
 import jsonschema_rs
 
@@ -65,10 +66,27 @@ class SchemaValidator:
                 pattern_options=patterns,
             )
         except jsonschema_rs.ValidationError as error:
+            if error.kind.name == "$ref":
+                raise self._broken_reference(error.message) from error
             raise SchemaError(pointer(error.instance_path), shorten(error.message)) from error
         except (jsonschema_rs.ReferencingError, ValueError) as error:
             raise SchemaError("#", shorten(str(error))) from error
         return validator
+
+    def _broken_reference(self, message: str) -> SchemaError:
+        """jsonschema-rs quotes the target, resolved, and does not say where the reference stands."""
+        target = "".join(re.findall("'(.*?)'", message)[:1])
+        elsewhere = message.startswith("Resource")
+        for path, subschema in self.document.subschemas:
+            for reference in map(subschema.get, ("$ref", "$dynamicRef")):
+                if not isinstance(reference, str):
+                    continue
+                address, _, fragment = reference.partition("#")
+                if elsewhere and address and target.endswith(address.lstrip("./")):
+                    return SchemaError(path, shorten(f"{reference!r} is in another document, which is never fetched"))
+                if not elsewhere and target in (fragment, unquote(fragment)):
+                    return SchemaError(path, shorten(f"{reference!r} points to nothing"))
+        return SchemaError("#", shorten(message))
 
 
 class _Members(dict[str, Any]):

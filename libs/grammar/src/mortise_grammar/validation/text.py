@@ -39,7 +39,7 @@ def regex_validator(node: Regex) -> RegexValidator | ParsingValidator:
     options = jsonschema_rs.RegexOptions(syntax="engine", size_limit=1 << 20)
     try:
         return RegexValidator(
-            jsonschema_rs.Draft4Validator({"pattern": rf"\A(?:{portable(node)})\z"}, pattern_options=options)
+            jsonschema_rs.validator_for({"pattern": rf"\A(?:{portable(node)})\z"}, pattern_options=options)
         )
     except jsonschema_rs.ValidationError:
         return ParsingValidator(node)

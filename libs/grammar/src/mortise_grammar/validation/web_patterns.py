@@ -4,10 +4,10 @@ import re
 from typing import Any
 
 _PAIR = r"\\u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
-_ESCAPE = r"\\[pPux]\{[^}]*\}|\\."
-_OUTSIDE = re.compile(
-    rf"{_PAIR}|{_ESCAPE}|\{{\d+(?:,\d*)?\}}|(?P<bare>\{{)|\[(?P<negated>\^?)(?P<members>(?:\\.|[^\]\\])*)\]", re.DOTALL
-)
+# To the Rust engines, `\<` and `\>` are word boundaries.
+_ESCAPE = r"\\(?P<needless>[<>]|[^\x00-\x7f])|\\[pPux]\{[^}]*\}|\\."
+_CLASS = r"\[(?P<negated>\^?)(?P<members>(?:\\.|[^\]\\])*)\]"
+_OUTSIDE = re.compile(rf"{_PAIR}|{_ESCAPE}|\{{\d+(?:,\d*)?\}}|{_CLASS}|(?P<bare>[{{}}\]])", re.DOTALL)
 _SET = r"\\[dDsSwW]|\\[pP]\{[^}]*\}"
 _INSIDE = re.compile(rf"{_PAIR}|(?P<before>-?)(?P<set>{_SET})(?P<after>-?)|{_ESCAPE}", re.DOTALL)
 
@@ -29,17 +29,21 @@ def _outside_brackets(found: re.Match[str]) -> str:
         return r"[\s\S]" if found["negated"] else r"[^\s\S]"
     if found["members"]:
         return f"[{found['negated']}{_INSIDE.sub(_inside_brackets, found['members'])}]"
-    return r"\{" if found["bare"] else _joined_pair(found)
+    if found[0] == r"\Z":  # Python's, which pydantic passes on
+        return r"\z"
+    return "\\" + found["bare"] if found["bare"] else _escape(found)
 
 
 def _inside_brackets(found: re.Match[str]) -> str:
     """A dash between a set and another member makes no range."""
     if not found["set"]:
-        return _joined_pair(found)
+        return _escape(found)
     before = "\\-" if found["before"] and found.start() else found["before"]
     after = "\\-" if found["after"] and found.end() < len(found.string) else found["after"]
     return before + found["set"] + after
 
 
-def _joined_pair(found: re.Match[str]) -> str:
-    return bytes.fromhex(found["high"] + found["low"]).decode("utf-16-be") if found["high"] else found[0]
+def _escape(found: re.Match[str]) -> str:
+    if found["high"]:
+        return bytes.fromhex(found["high"] + found["low"]).decode("utf-16-be")
+    return found["needless"] or found[0]

@@ -155,7 +155,7 @@ class Object(Shape):
         members = self.members | other.members
         for key in self.members.keys() & other.members.keys():
             members[key] = conjunction(*self.members[key], *other.members[key])
-        if max(low, len(required)) > high or any(NEVER in members[key] for key in required):
+        if max(low, len(required)) > high:
             return None
         return self.but(
             members=members,

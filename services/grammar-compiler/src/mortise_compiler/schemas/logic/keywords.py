@@ -1,5 +1,6 @@
 """Turns the keywords that speak of one type into a shape, and listed values into shapes."""
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -64,7 +65,7 @@ def listed_shapes(values: list[Any], source: Source) -> list[Shape]:
 
     if any(isinstance(value, str) and len(value) > LONGEST_MINIMUM for value in values):
         raise SchemaError(source.path, f"{source.keyword} has a string longer than the limit of {LONGEST_MINIMUM:,}")
-    scalars = Constants.of(value for value in values if not isinstance(value, dict | list))
+    scalars = Constants.of(value for value in values if not isinstance(value, dict | list) and not _is_too_large(value))
     shapes: list[Shape] = [scalars] if scalars.values else []
     for value in values:
         if isinstance(value, list):
@@ -119,9 +120,9 @@ def _number(schema: Keywords, *, integer: bool) -> Number:
         # Draft 4 has a flag where later drafts have a second bound.
         flag_or_bound = schema.values.get(exclusive, False)
         if inclusive in schema.values:
-            yield Bound(schema.values[inclusive], exclusive=flag_or_bound is True)
+            yield _bound(schema.values[inclusive], exclusive=flag_or_bound is True)
         if not isinstance(flag_or_bound, bool):
-            yield Bound(flag_or_bound, exclusive=True)
+            yield _bound(flag_or_bound, exclusive=True)
 
     steps = [(Fraction(1), schema.source("type"))] if integer else []
     if "multipleOf" in schema.values:
@@ -129,6 +130,17 @@ def _number(schema: Keywords, *, integer: bool) -> Number:
     low = max(bounds("minimum", "exclusiveMinimum"), default=Bound(-UNBOUNDED))
     high = -max((-bound for bound in bounds("maximum", "exclusiveMaximum")), default=Bound(-UNBOUNDED))
     return Number(low, high, integer, tuple(steps))
+
+
+def _bound(value: float, *, exclusive: bool) -> Bound:
+    if _is_too_large(value):
+        return Bound(UNBOUNDED if value > 0 else -UNBOUNDED, exclusive=True)
+    return Bound(value, exclusive)
+
+
+def _is_too_large(value: object) -> bool:
+    """An integer that most parsers would read as infinite."""
+    return isinstance(value, int) and abs(value) > sys.float_info.max
 
 
 def _array(schema: Keywords) -> Array:

@@ -33,7 +33,7 @@ MAX_EXPONENT = 99
 # A decimal with no more digits than this survives the trip through a double.
 EXACT_DIGITS = 15
 _MAX_ENDINGS = 2_000
-_MAX_REMAINDERS = 9
+_MAX_REMAINDERS = 13
 
 _DIGIT = whole("[0-9]")
 _MINUS, _POINT, _ZERO = text("-"), text("."), text("0")

@@ -1,9 +1,7 @@
 """Writes a grammar as llguidance's Lark."""
 
-import json
-
 from mortise_compiler.schemas.regular import expressions as rx
-from mortise_compiler.schemas.syntax.regex import RegexWriter, quantifier
+from mortise_compiler.schemas.syntax.regex import RegexWriter, atom, quantifier
 from mortise_compiler.schemas.syntax.strings import quoted
 from mortise_compiler.schemas.syntax.symbols import Lexeme, Rule, Selection
 from mortise_grammar.validation.document import SchemaError
@@ -13,6 +11,8 @@ MAX_RULES = 30_000
 TOO_MANY_RULES = f"the schema needs more grammar rules than the limit of {MAX_RULES:,}"
 # It reads definitions by recursion, and a stack overflow would take its process down.
 MAX_CHAIN = 1_500
+# A longer one is split into terminals, which can share their parts.
+_MAX_INLINE_REGEX = 2_000
 
 
 def lark_rules(start: Rule, name: str, prefix: str) -> str:
@@ -22,7 +22,7 @@ def lark_rules(start: Rule, name: str, prefix: str) -> str:
 class _LarkWriter:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
-        self._regexes = RegexWriter()
+        self._regexes = RegexWriter(_MAX_INLINE_REGEX)
         self._rules: dict[rx.Expr, str] = {}
         self._terminals: dict[rx.Expr, str] = {}
         self._uses: list[tuple[str, rx.Expr]] = []
@@ -74,8 +74,8 @@ class _LarkWriter:
         return (
             f"{name}: {name}_pick::0x0\n"
             f"{name}_pick::_: {' | '.join(picks)}\n"
-            f'{name}_more::_: "" %if bit_count_ge(_, {expr.low})'
-            f" | {separator} {name}_pick::_ %if bit_count_lt(_, {expr.high})"
+            f'{name}_more::_: "" %if bit_count_gt(_, {expr.low - 1})'
+            f" | {separator} {name}_pick::_ %if bit_count_le(_, {expr.high - 1})"
         )
 
     def _terminal(self, expr: rx.Expr) -> str:
@@ -83,10 +83,10 @@ class _LarkWriter:
 
     def _terminal_body(self, expr: rx.Expr) -> str:
         if expr.plain and (regex := self._regexes.write(expr)) is not None:
-            return f"/{regex}/" if regex else '""'
+            return _slashed(regex)
         match expr:
-            case rx.Text():
-                return json.dumps(expr.text, ensure_ascii=False)
+            case rx.Text() | rx.Chars():
+                return _inline(expr)
             case rx.Repeat():
                 return self._terminal(expr.part) + quantifier(expr)
             case rx.Without():
@@ -98,10 +98,19 @@ class _LarkWriter:
                     for part in expr.parts
                 )
         sign = " | " if isinstance(expr, rx.Choice) else " & " if isinstance(expr, rx.Both) else " "
-        return sign.join(map(self._terminal, rx.operands(expr)))
+        parts = rx.operands(expr)
+        return sign.join(_inline(part) if isinstance(part, rx.Text) else self._terminal(part) for part in parts)
 
     def _named(self, expr: rx.Expr, names: dict[rx.Expr, str], stem: str) -> str:
         if expr not in names:
             names[expr] = f"{stem}{len(names)}"
         self._uses.append((names[expr], expr))
         return names[expr]
+
+
+def _inline(expr: rx.Text | rx.Chars) -> str:
+    return _slashed(atom(expr))
+
+
+def _slashed(regex: str) -> str:
+    return f"/{regex}/" if regex else '""'

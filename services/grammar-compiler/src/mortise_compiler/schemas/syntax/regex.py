@@ -27,12 +27,13 @@ class _NoRegexError(Exception):
 
 class _Written(NamedTuple):
     text: str
-    shortest: int
+    shortest: float
     depth: int = 0
 
 
 class RegexWriter:
-    def __init__(self) -> None:
+    def __init__(self, max_length: int = MAX_REGEX_LENGTH) -> None:
+        self._max_length = max_length
         self._done: dict[rx.Expr, _Written | None] = {}
 
     def write(self, expr: rx.Expr) -> str | None:
@@ -47,7 +48,7 @@ class RegexWriter:
             self._done[expr] = None
             written = self._spell(expr, level + 1)
             if (
-                len(written.text) <= MAX_REGEX_LENGTH
+                len(written.text) <= self._max_length
                 and written.depth <= _MAX_GROUP_DEPTH
                 and written.shortest <= LONGEST_MINIMUM
             ):
@@ -59,10 +60,8 @@ class RegexWriter:
     def _spell(self, expr: rx.Expr, level: int) -> _Written:
         """What it gives can stand in a sequence as it is."""
         match expr:
-            case rx.Text():
-                return _Written(_NEEDS_ESCAPE.sub(_escape, expr.text), len(expr.text))
-            case rx.Chars():
-                return _Written(_char_class(expr.ranges), 1)
+            case rx.Text() | rx.Chars():
+                return _Written(atom(expr), expr.shortest)
             case rx.Concat() | rx.Choice():
                 return self._joined(expr, level)
             case rx.Repeat():
@@ -82,12 +81,16 @@ class RegexWriter:
         parts, length = [], 0
         for part in rx.operands(expr):
             parts.append(self._write(part, level))
-            if (length := length + len(parts[-1].text)) > MAX_REGEX_LENGTH:
+            if (length := length + len(parts[-1].text)) > self._max_length:
                 raise _NoRegexError
         texts, shortest, depths = zip(*parts, strict=True)
         if isinstance(expr, rx.Choice):
             return _Written(f"(?:{'|'.join(texts)})", min(shortest), max(depths) + 1)
         return _Written("".join(texts), sum(shortest), max(depths))
+
+
+def atom(expr: rx.Text | rx.Chars) -> str:
+    return _NEEDS_ESCAPE.sub(_escape, expr.text) if isinstance(expr, rx.Text) else _char_class(expr.ranges)
 
 
 def quantifier(expr: rx.Repeat) -> str:
