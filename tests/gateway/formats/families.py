@@ -79,7 +79,7 @@ FAMILIES = {
     "qwen3": Family("hermes", chatml(HERMES_CALL, LISTED_TOOLS, THINKING_SWITCH), CHATML_TOKENS, QWEN_TAGS),
     "hermes-2-pro": Family("hermes", chatml(), CHATML_TOKENS, QWEN_TAGS[:4]),
     "qwen3-coder": Family("qwen3-coder", chatml(TAGGED_CALL, TAGGED_TOOLS), CHATML_TOKENS, QWEN_TAGS),
-    "smollm2": Family("smollm2", "{# An assistant named SmolLM #}" + chatml(), CHATML_TOKENS),
+    "smollm2": Family("smollm2", "{# named SmolLM, trained by Hugging Face<|im_end|> #}" + chatml(), CHATML_TOKENS),
     "mistral-nemo": Family("mistral", STRICT_TURNS, MISTRAL_TOKENS),
     "mistral-small-3.2": Family(
         "mistral-args",

@@ -6,7 +6,7 @@ import pytest
 from mortise_common.errors import ContextLengthError, InvalidRequestError
 from mortise_gateway.prompts import jinja
 from mortise_gateway.request import Message, PastCall, Tooling
-from tests.gateway.formats.families import FAMILIES, HERMES_CALL, chatml
+from tests.gateway.formats.families import FAMILIES, HERMES_CALL, LISTED_TOOLS, chatml
 from tests.gateway.formats.scripted import run
 from tests.gateway.formats.support import (
     ORDER,
@@ -130,6 +130,12 @@ def test_a_schema_that_breaks_the_templates_tool_section_is_described_without_it
     model = model_of("qwen2.5", chatml(HERMES_CALL, fragile))
     assert "Native tools" in prompt_text(model, HI, [tool("open", {"key": {"type": "string"}})])
     assert in_order(prompt_text(model, HI, [WEATHER]), "<tools>", "Today's weather")
+
+
+def test_a_template_that_always_loops_over_tools_serves_requests_without_any():
+    model = model_of("qwen2.5", LISTED_TOOLS + chatml(HERMES_CALL))
+    assert prompt_text(model, HI).startswith("Native tools:<|im_start|>user")
+    assert prompt_text(model, HI, [WEATHER]).startswith('Native tools: {"type"')
 
 
 def test_a_schema_nested_too_deeply_is_refused():

@@ -15,9 +15,11 @@ WireMessage = dict[str, Any]
 class ChatTemplate:
     template: Template
     variables: Mapping[str, object]
+    # Most templates ask whether `tools` is none. Those written only for tool use loop over it regardless.
+    no_tools: tuple[()] | None = None
 
     def render(self, messages: list[WireMessage], tools: list[Any] | None = None, thinking: bool | None = None) -> str:
         """Up to where the reply starts. Templates do not agree on the name of the switch for thinking."""
         switches = {} if thinking is None else {"enable_thinking": thinking, "thinking": thinking}
-        given = {"messages": messages, "tools": tools, "documents": None, "add_generation_prompt": True}
-        return render(self.template, {**self.variables, **given, **switches})
+        given = {"messages": messages, "tools": tools or self.no_tools, "documents": None}
+        return render(self.template, {**self.variables, **given, **switches, "add_generation_prompt": True})

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mortise_gateway.prompts.chat_template import ChatTemplate, WireMessage
@@ -37,7 +37,9 @@ class Probe:
     def __init__(self, template: ChatTemplate, source: str) -> None:
         self.template = template
         self._source = source
-        self._opening = template.render([_USER])
+        if not self._try([_USER]):
+            self.template = replace(template, no_tools=())
+        self._opening = self.template.render([_USER])
         # Some of Mistral's put the id between a call's name and its arguments.
         self._rounds = {
             textual: self._try(_tool_round([_NAME], textual=textual)).replace(f"[CALL_ID]{_CALL_ID}", "")

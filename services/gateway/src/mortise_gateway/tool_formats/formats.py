@@ -39,7 +39,7 @@ SMOLLM2 = ToolFormat(
     prompt="smollm2_tools",
     result="$name returned: $result",
     after_results=_ASK_AGAIN,
-    signs=("named SmolLM",),
+    signs=("named SmolLM, trained by Hugging Face<|im_end|>",),
 )
 MISTRAL = ToolFormat(
     name="mistral",
