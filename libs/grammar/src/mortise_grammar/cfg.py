@@ -1,6 +1,6 @@
 """The grammar-text tier: llguidance, with its silent failures turned into errors."""
 
-import os
+from os.path import commonprefix
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
@@ -88,7 +88,7 @@ class CfgCursor:
         runs = [parser.compute_ff_bytes() for parser in self._parsers]
         for parser in self._parsers:
             check(parser)
-        forced = os.path.commonprefix(runs) if len(runs) > 1 else runs[0]
+        forced = commonprefix(runs) if len(runs) > 1 else runs[0]  # noqa: RUF071 - these are not paths
         return forced_tokens(self._vocabulary, forced, self.mask) if forced else []
 
     @property

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 
 from mortise_grammar.byte_parser import ByteParser
 from mortise_grammar.cfg import ANSWER, CALLS, GrammarError, branches, start_parser
-from mortise_grammar.endings import endings
+from mortise_grammar.endings import Effort, endings
+from mortise_grammar.examples import patterns_in
 from mortise_grammar.spellings import CONTROL_PREFIX, Spellings
 from mortise_grammar.vocabulary import Vocabulary
 
-# In steps of the search, of some 30 µs. The first search runs before the reply starts; the others hold up a batch.
-_FIRST_EFFORT = 20_000
-_STEP_EFFORT = 600
+# The first search runs before the reply starts; the others hold up a batch.
+_FIRST_EFFORT = Effort(to_find=20_000, to_shorten=5_000)
+_STEP_EFFORT = Effort(to_find=400, to_shorten=30)
 
 _IN_NUMBER = re.compile(rb"(?:[0-9][.eE]?|[0-9][eE]\+|-)\Z")
 _MORE_OF_NUMBER = frozenset(b"0123456789.eE+-")
@@ -25,7 +26,7 @@ def shortest_reply(spellings: Spellings, text: str) -> int | None:
     """The least budget for which a `Closer` has an ending from the start."""
     if not (answer := branches(text).get(ANSWER)):
         return None
-    found = _spelled(spellings, endings(ByteParser(answer), _FIRST_EFFORT))
+    found = _spelled(spellings, endings(ByteParser(answer), _FIRST_EFFORT, patterns_in(text)))
     return min((len(tokens) for _, tokens in found), default=None)
 
 
@@ -38,6 +39,7 @@ class Closer:
         ways = branches(text)
         self._spellings = vocabulary.spellings
         self._budget = budget
+        self._patterns = patterns_in(text)
         # Each is dropped when the reply leaves it.
         self._answer = ByteParser(ways[ANSWER]) if ANSWER in ways else None
         self._calls = start_parser(vocabulary.engine, ways[CALLS]) if self._answer and CALLS in ways else None
@@ -76,11 +78,12 @@ class Closer:
         if not self._calls and not _IN_CHARACTER.search(self._recent):
             self._plan_ending(_STEP_EFFORT)
 
-    def _plan_ending(self, effort: int) -> None:
+    def _plan_ending(self, effort: Effort) -> None:
         if not (parser := self._answer):
             return
         try:
-            for self._known, tokens in _spelled(self._spellings, self._endings(parser, effort)):
+            for text, tokens in _spelled(self._spellings, self._endings(parser, effort)):
+                self._known = text
                 if self._count + len(tokens) <= self._budget:
                     if _IN_NUMBER.search(self._recent) and not _MORE_OF_NUMBER.isdisjoint(parser.allowed()):
                         self._after_number = self._count, tokens
@@ -90,9 +93,9 @@ class Closer:
         except GrammarError:
             self._answer = None  # the search met a limit or a dead end, which the reply itself may never meet
 
-    def _endings(self, parser: ByteParser, effort: int) -> Iterator[bytes]:
+    def _endings(self, parser: ByteParser, effort: Effort) -> Iterator[bytes]:
         if parser.accepting:
             yield b""
         elif self._known and parser.completed_by(self._known):
             yield self._known
-        yield from endings(parser, effort, self._known)
+        yield from endings(parser, effort, self._patterns, self._known)

@@ -9,14 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, TypeAlias, get_args
 
-from mortise_common.options import Whitespace
-
 Schema: TypeAlias = dict[str, Any] | bool
 # How an object's members are written. `python`: `a="x", b=True`, with no brackets around it. `tags`: for each member
 # `<parameter=KEY>\nVALUE\n</parameter>\n`, where a member that can only be a string has no quotes or escapes.
 Notation: TypeAlias = Literal["json", "python", "tags"]
-# `compact` has no whitespace at all.
-Spacing: TypeAlias = Whitespace | Literal["compact"]
+# The values of the `whitespace` option, and `compact`, which has no whitespace at all.
+Spacing: TypeAlias = Literal["fixed", "flexible", "compact"]
 
 
 @dataclass(frozen=True)

@@ -5,42 +5,65 @@ allows, and prefers a byte that changes those and that it has not tried there be
 nearly always the shortest. Its effort is counted in steps, not time, so the same reply always gets the same ending.
 """
 
+import math
 import string
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import lru_cache
+from random import Random
+from typing import NamedTuple
 
 from mortise_grammar.byte_parser import ByteParser
+from mortise_grammar.examples import examples
 
+_CLOSERS = b'}])">'
 # Most promising first. Where all of a group is allowed, its first byte stands for it.
-_ORDER = b'}])">0123456789' + string.ascii_letters.encode() + string.punctuation.encode() + b" \n" + bytes(range(255))
+_ORDER = _CLOSERS + (string.digits + string.ascii_letters + string.punctuation + " \n").encode() + bytes(range(255))
+_ORDER_IN_TEXT = b'"a' + _ORDER
 _GROUPS = (b"123456789", string.ascii_lowercase.encode(), string.ascii_uppercase.encode(), bytes(range(0x80, 0xC0)))
 _UNPROMISING = frozenset(b"\\ " + bytes(range(32)) + bytes(range(127, 256)))
 _UNPROMISING_COST = 6
 _IDLE_COST = 3
 _IDLE_RUN = 32
+_LOOK_AHEAD = 16
+# How often a byte is taken in one place before another gets a turn.
+_PATIENCE = 16
+_FIRST_CHOICES = 64
+# With more bytes allowed than this, one is as good as another.
+_FREE_TEXT = 128
+_FEW = 16
 _ANCHOR_BYTES = 3
 _ANCHOR_TRIES = 6
 
 
-def endings(parser: ByteParser, effort: int, known: bytes = b"") -> Iterator[bytes]:
+class Effort(NamedTuple):
+    """In steps of the search, of some 30 µs each."""
+
+    to_find: int
+    to_shorten: int
+
+
+def endings(parser: ByteParser, effort: Effort, patterns: str, known: bytes = b"") -> Iterator[bytes]:
     """Ever shorter ones. `known` ended an earlier state, and its end probably still fits.
 
     The parser is where it was whenever an ending is given, and afterwards.
     """
-    search = _Search(parser, effort)
-    best = search.complete(b"", known, limit=None)
+    search = _Search(parser, effort.to_find, patterns)
+    best = search.find(known)
     search.go_to(b"")
     if best is None:
         return
     yield best
+    search.effort = effort.to_shorten
     place = 0
     while place < len(best) and search.effort > 0:
         start = best[:place]
         search.go_to(start)
         allowed, skip = parser.allowed(), len(parser.forced())
-        for byte in () if skip else _candidates(allowed, widely=False):
-            if byte != best[place] and (shorter := search.complete(start + bytes([byte]), best, len(best) - 1)):
+        for byte in () if skip or len(allowed) > _FREE_TEXT else _candidates(allowed):
+            walk = _Walk(len(best), most_bytes=len(best) - 1)
+            if byte != best[place] and (shorter := search.complete(start + bytes([byte]), best, walk)):
                 best = shorter
                 search.go_to(b"")
                 yield best
@@ -48,9 +71,32 @@ def endings(parser: ByteParser, effort: int, known: bytes = b"") -> Iterator[byt
     search.go_to(b"")
 
 
+@dataclass
+class _Walk:
+    most_choices: int
+    most_bytes: float = math.inf
+    shuffle: int = 0
+    # By the last forced text, the bytes allowed, and the byte taken.
+    uses: Counter[tuple[bytes, bytes, int]] = field(default_factory=Counter)
+
+    def costs(self, landmark: bytes, allowed: bytes) -> dict[int, int]:
+        """Of each candidate, with the preferred first."""
+        candidates = list(_candidates(allowed))
+        if self.shuffle and len(allowed) <= _FREE_TEXT:
+            Random(bytes([self.shuffle % 256]) + allowed).shuffle(candidates)
+            candidates.sort(key=lambda byte: byte not in _CLOSERS)
+        patient = self.shuffle or len(allowed) > _FREE_TEXT
+        return {
+            byte: self.uses[landmark, allowed, byte] // (_PATIENCE if patient or byte in _CLOSERS else 1)
+            + _UNPROMISING_COST * (byte in _UNPROMISING)
+            for byte in candidates
+        }
+
+
 class _Search:
-    def __init__(self, parser: ByteParser, effort: int) -> None:
+    def __init__(self, parser: ByteParser, effort: int, patterns: str) -> None:
         self.effort = effort
+        self._patterns = patterns
         self._parser = parser
         self._path = b""
 
@@ -64,43 +110,64 @@ class _Search:
             self._parser.take(path[kept:])
         self._path = path
 
-    def complete(self, start: bytes, known: bytes, limit: int | None) -> bytes | None:
-        uses = Counter[tuple[bytes, bytes, int]]()
-        allowed = self._probe(start)
-        landmark = self._path
-        while self.effort > 0 and (limit is None or len(self._path) <= limit):
-            path = self._path
-            if self._parser.accepting:
-                return path
-            if rest := self._rejoin(known):
-                return path + rest if limit is None or len(path + rest) <= limit else None
-            if not allowed:
-                break
-            byte = self._choose(allowed, {byte: uses[landmark, allowed, byte] for byte in _candidates(allowed)})
-            uses[landmark, allowed, byte] += 1
-            before = allowed
-            allowed = self._probe(path + bytes([byte]))
-            if len(self._path) > len(path) + 1:
-                landmark = self._path[len(path) :]
-            while allowed == before and not self._parser.accepting and len(self._path) < len(path) + _IDLE_RUN:
-                if self._path[len(path) :].strip(bytes([byte])):
-                    break
-                allowed = self._probe(self._path + bytes([byte]))  # probably a least length
+    def find(self, known: bytes) -> bytes | None:
+        """One order of preference may take a recursive option for ever, so a walk that goes on is tried in others."""
+        attempt = 0
+        while self.effort > 0:
+            if (found := self.complete(b"", known, _Walk(_FIRST_CHOICES << attempt // 2, shuffle=attempt))) is not None:
+                return found
+            attempt += 1
         return None
 
-    def _choose(self, allowed: bytes, uses: dict[int, int]) -> int:
-        path = self._path
-        costs = {byte: count + _UNPROMISING_COST * (byte in _UNPROMISING) for byte, count in uses.items()}
-        ranked = sorted(costs, key=costs.__getitem__)
-        best = ranked[0]
-        for byte in ranked:
-            if byte != best and costs[byte] >= costs[best]:
+    def complete(self, start: bytes, known: bytes, walk: _Walk) -> bytes | None:
+        allowed = self._probe(start)
+        landmark = self._path
+        for _ in range(walk.most_choices):
+            path = self._path
+            rest = b"" if self._parser.accepting else self._rejoin(known)
+            if len(path) + len(rest or b"") > walk.most_bytes:
                 break
-            if self._probe(path + bytes([byte])) == allowed and len(self._path) == len(path) + 1:
-                costs[byte] += 0 if self._parser.accepting else _IDLE_COST
-            self.go_to(path)
-            best = byte if costs[byte] < costs[best] else best
-        return best
+            if rest is not None:
+                return path + rest
+            if not allowed or self.effort <= 0:
+                break
+            step = self._choose(allowed, walk.costs(landmark, allowed))
+            walk.uses[landmark, allowed, step[0]] += 1
+            before, allowed = allowed, self._probe(path + step)
+            if len(self._path) > len(path) + 1:
+                landmark = self._path[len(path) :]
+            elif allowed == before:
+                allowed = self._pad(step, allowed)
+        return None
+
+    def _choose(self, allowed: bytes, costs: dict[int, int]) -> bytes:
+        ranked = sorted(costs, key=costs.__getitem__)
+        promising = [bytes([byte]) for byte in ranked if costs[byte] < costs[ranked[0]] + _IDLE_COST]
+        for text in promising:
+            if self._changes(text, allowed):
+                return text
+        for text in examples(self._patterns) if len(allowed) > _FEW else ():
+            if self._changes(text, allowed) and not self._changes(promising[0] * len(text), allowed):
+                return text
+        # One digit makes no difference to a text that must hold three somewhere.
+        return next((text for text in promising if self._changes(text * _LOOK_AHEAD, allowed)), promising[0])
+
+    def _changes(self, text: bytes, allowed: bytes) -> bool:
+        path = self._path
+        if self._parser.fitting(text) < len(text):
+            return False
+        changed = self._probe(path + text) != allowed or self._parser.accepting
+        self.go_to(path)
+        return changed
+
+    def _pad(self, filler: bytes, allowed: bytes) -> bytes:
+        """Where nothing makes a difference, there is probably a least length to reach."""
+        now = allowed
+        for _ in range(_IDLE_RUN):
+            if now != allowed or self._parser.accepting:
+                break
+            now = self._probe(self._path + filler)
+        return now
 
     def _probe(self, path: bytes) -> bytes:
         """Goes there and past all that is forced, and gives the bytes that are then allowed."""
@@ -122,12 +189,9 @@ class _Search:
 
 
 @lru_cache(1024)
-def _candidates(allowed: bytes, *, widely: bool = True) -> bytes:
-    """Unless `widely`, none in free text, where one byte is as good as another."""
-    if not widely and len(allowed) > 128:
-        return b""
+def _candidates(allowed: bytes) -> bytes:
     bytes_ = set(allowed)
     for group in _GROUPS:
         if bytes_.issuperset(group):
             bytes_.difference_update(group[1:])
-    return bytes(sorted(bytes_, key=_ORDER.index))
+    return bytes(sorted(bytes_, key=(_ORDER_IN_TEXT if _GROUPS[1] in allowed else _ORDER).index))

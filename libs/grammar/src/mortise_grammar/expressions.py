@@ -67,8 +67,10 @@ _PLAIN = frozenset(" \"_:,=<>!@%;'")
 def chain(parts: Iterable[Expression]) -> Expression:
     flat = (inner for part in parts for inner in (part.parts if isinstance(part, Chain) else [part]) if inner != EMPTY)
     joined: list[Expression] = []
-    for is_text, run in groupby(flat, lambda part: isinstance(part, Literal)):
-        joined += [Literal("".join(part.text for part in run if isinstance(part, Literal)))] if is_text else run
+    for _, group in groupby(flat, type):
+        run = list(group)
+        texts = [part.text for part in run if isinstance(part, Literal)]
+        joined += [Literal("".join(texts))] if texts else run
     return Chain(tuple(joined)) if len(joined) > 1 else joined[0] if joined else EMPTY
 
 

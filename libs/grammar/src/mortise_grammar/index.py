@@ -74,7 +74,7 @@ class FsmIndex:
 
     def __init__(self, tables: Tables, vocabulary: Vocabulary) -> None:
         self.nbytes = sum(array.nbytes for array in tables.arrays.values())
-        self._tables = tables
+        self.tables = tables
         self._vocabulary = vocabulary
         self._spellings = vocabulary.spellings
         tables.dense.flags.writeable = False
@@ -100,7 +100,7 @@ class FsmIndex:
         return cls(tables, vocabulary)
 
     def mask(self, state: int) -> Mask:
-        tables = self._tables
+        tables = self.tables
         if (sparse := self._masks[state] - len(tables.dense)) < 0:
             row: Mask = tables.dense[sparse]
             return row
@@ -140,21 +140,21 @@ class FsmIndex:
 
 class FsmCursor:
     def __init__(self, index: FsmIndex) -> None:
-        self._index = index
-        self._state = START
+        self.index = index
+        self.state = START
 
     def mask(self) -> Mask:
-        return self._index.mask(self._state)
+        return self.index.mask(self.state)
 
     def advance(self, tokens: list[int]) -> None:
         for token in tokens:
-            self._state = self._index.after(self._state, token)
-            if self._state == DEAD:
+            self.state = self.index.after(self.state, token)
+            if self.state == DEAD:
                 raise GrammarError(f"the grammar does not allow token {token} here")
 
     def forced(self) -> list[int]:
-        return self._index.forced(self._state)
+        return self.index.forced(self.state)
 
     @property
     def finished(self) -> bool:
-        return self._index.finished(self._state)
+        return self.index.finished(self.state)

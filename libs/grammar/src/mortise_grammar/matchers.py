@@ -19,6 +19,11 @@ class Matcher:
         self._closer = closer
         self._count = 0
 
+    @property
+    def fsm_state(self) -> tuple[FsmIndex, int] | None:
+        """For a runner that keeps an index's masks on its device. None on the grammar text."""
+        return (self._cursor.index, self._cursor.state) if isinstance(self._cursor, FsmCursor) else None
+
     def mask(self) -> Mask:
         """A bit for each token that may come next, end tokens included. It may be shared: do not write to it."""
         return self._cursor.mask()

@@ -13,8 +13,9 @@ from mortise_compiler import jobs
 from mortise_compiler.cache import ArtifactCache
 from mortise_compiler.fsm import TooLargeError
 from mortise_compiler.keys import artifact_key
-from mortise_compiler.pool import Pool
+from mortise_compiler.pool import Pool, TwoLanes
 from mortise_compiler.process import Caps, RunawayError
+from mortise_grammar.constraint import Constraint, Json
 from mortise_proto.v1.compiler_pb2 import Compiled, CompileRequest
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,8 @@ _MOST_TOKENIZERS = 16
 _MOST_WAITING_BUILDS = 256
 # A preflight then answers without its index, whose build goes on.
 _INDEX_PATIENCE_SECONDS = 30
+_INDEX_NICENESS = 10
+_TOKENIZER_CAPS = Caps(cpu_seconds=60, memory_bytes=2**31)
 
 
 class UnknownTokenizerError(MortiseError):
@@ -43,8 +46,9 @@ class Compiler:
     def __init__(self, cache: ArtifactCache, processes: int, limits: Limits | None = None) -> None:
         limits = limits or Limits()
         self._cache = cache
-        self._pool = Pool(processes, limits.text)
-        self._index_pool = Pool(max(1, processes // 2), limits.index, background=True)
+        self._pool = TwoLanes(processes, limits.text)
+        self._tokenizer_pool = Pool(1, _TOKENIZER_CAPS, keep=False)
+        self._index_pool = Pool(max(1, processes // 2), limits.index, niceness=_INDEX_NICENESS)
         self._tokenizers = LRUCache[str, jobs.TokenTables](_MOST_TOKENIZERS)
         self._shortest = LRUCache[str, int | None](_MOST_REMEMBERED)
         self._runaways = TTLCache[str, str](_MOST_REMEMBERED, _REMEMBER_SECONDS)
@@ -52,7 +56,8 @@ class Compiler:
         self._under_way: dict[tuple[str, str], asyncio.Task[Any]] = {}
 
     async def start(self) -> None:
-        await self._pool.warm_up()
+        """Leaves a process waiting, with the tables that a first compile would have to build."""
+        await self._pool.run(jobs.compile_text, Constraint(Json({"type": "string"}, "start")).encode(), {})
 
     async def compile(self, request: CompileRequest) -> Compiled:
         tables = await self._token_tables(request)
@@ -83,6 +88,7 @@ class Compiler:
         for task in self._under_way.values():
             task.cancel()
         self._pool.close()
+        self._tokenizer_pool.close()
         self._index_pool.close()
 
     async def _token_tables(self, request: CompileRequest) -> jobs.TokenTables:
@@ -92,7 +98,7 @@ class Compiler:
         if not request.HasField("tokenizer"):
             raise UnknownTokenizerError("the tokenizer is unknown here")
         message = request.tokenizer.SerializeToString()
-        tables = await self._once("tokenizer", digest, lambda: self._pool.run(jobs.read_tokenizer, message))
+        tables = await self._once("tokenizer", digest, lambda: self._tokenizer_pool.run(jobs.read_tokenizer, message))
         if tables.digest != digest:
             raise UnknownTokenizerError("the tokenizer does not have the digest that came with it")
         self._tokenizers[digest] = tables

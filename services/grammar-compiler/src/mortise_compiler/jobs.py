@@ -12,7 +12,7 @@ from mortise_grammar.artifacts import MOST_BYTES
 from mortise_grammar.byte_parser import ByteParser
 from mortise_grammar.cfg import GrammarError, branches
 from mortise_grammar.closing import shortest_reply
-from mortise_grammar.constraint import Constraint, Grammar, Json, Regex, walk
+from mortise_grammar.constraint import Constraint, Grammar, Json, Regex, Text, walk
 from mortise_grammar.spellings import Spellings
 from mortise_grammar.vocabulary import Vocabulary
 from mortise_proto.v1.compiler_pb2 import CheckedKeyword, Compiled
@@ -42,6 +42,7 @@ def compile_text(encoded: bytes, controls: Mapping[str, int]) -> bytes:
     """Gives the fields of `Compiled` that depend on the key alone."""
     try:
         constraint = Constraint.decode(encoded)
+        _require_characters(constraint)
         controls = _used(controls, constraint)
         lowered = lower(constraint, controls)
     except RecursionError:
@@ -78,6 +79,12 @@ def build_index(encoded: bytes, tables: TokenTables, key: str) -> bytes:
     if sum(array.nbytes for array in index.arrays.values()) > MOST_BYTES - 2**20:
         raise TooLargeError(f"it takes over {MOST_BYTES >> 20} MiB")
     return index.to_bytes(key)
+
+
+def _require_characters(constraint: Constraint) -> None:
+    for node in walk(constraint.root):
+        if isinstance(node, Text):
+            node.text.encode()
 
 
 def _used(controls: Mapping[str, int], constraint: Constraint) -> dict[str, int]:

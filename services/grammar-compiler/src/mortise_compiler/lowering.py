@@ -3,7 +3,7 @@
 Both come from one tree with the same regexes at its leaves.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from mortise_compiler.schemas import lower_json
 from mortise_grammar import constraint as nodes
 from mortise_grammar.cfg import ANSWER, CALLS, OTHER
 from mortise_grammar.constraint import Constraint, Either, FreeText, Grammar, Json, Marker, Node, Regex, Text, walk
+from mortise_grammar.examples import comment_on
 from mortise_grammar.expressions import (
     ANY_CHARACTER,
     Chain,
@@ -70,6 +71,16 @@ def _is_answer(root: Node) -> bool:
     return not markers(root) and not any(getattr(node, "origin", "").startswith(_TOOL_FIELDS) for node in walk(root))
 
 
+def _patterns_of(schema: object) -> Iterator[str]:
+    for key, value in (
+        schema.items() if isinstance(schema, dict) else enumerate(schema if isinstance(schema, list) else ())
+    ):
+        if isinstance(value, dict | list):
+            yield from _patterns_of(value)
+        elif key == "pattern" and isinstance(value, str):
+            yield value
+
+
 def _branches(root: Node) -> dict[str, Node]:
     """Where a reply may hold calls or not, the last option is the reply without."""
     if _is_answer(root):
@@ -86,6 +97,7 @@ class _Lowering:
         self._controls = controls
         self._definitions: list[str] = []
         self._checked: list[Checked] = []
+        self._patterns: list[str] = []
         # A node that comes twice is the same request field twice.
         self._by_origin: dict[tuple[str, str], Expression] = {}
         self._terminals: dict[str, Rule] = {}
@@ -106,7 +118,8 @@ class _Lowering:
             }
         lines = [f"start: {' | '.join(bodies)}", *(f"{name}: {body}" for name, body in bodies.items())]
         has_rules = any(isinstance(leaf, Rule) for part in parts for leaf in leaves(part))
-        return Lowered("\n".join([*lines, *self._definitions]), self._checked, None if has_rules else regular)
+        text = "\n".join([*lines, *self._definitions]) + comment_on(self._patterns)
+        return Lowered(text, self._checked, None if has_rules else regular)
 
     def _visit(self, node: Node, then: str = "") -> Expression:
         """The node and the text after it. That joins each last lexeme, which might otherwise swallow it."""
@@ -154,6 +167,8 @@ class _Lowering:
             regex, rule, rules = grammar.regex, f"g{number}", f"g{number}: %lark {{\n{grammar.lark}\n}}"
         else:
             regex, rule, rules = portable(node), "", ""
+        if not node.origin.startswith(_TOOL_FIELDS):
+            self._patterns += _patterns_of(node.schema) if isinstance(node, Json) else [regex or ""]
         if regex is None:
             self._definitions.append(rules)
         leaf = self._by_origin[node.origin, then] = Rule(rule) if regex is None else Lexeme(regex)

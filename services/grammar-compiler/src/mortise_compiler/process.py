@@ -22,16 +22,20 @@ from mortise_common.lifecycle import follow_parent
 
 # Forked from a process that has the jobs' modules and no threads, a new process is ready in milliseconds.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["__main__", "mortise_compiler.jobs", __name__])
+# Each new process runs the imports of the `mortise` script again, so those are loaded too.
+_CONTEXT.set_forkserver_preload(["mortise_compiler.jobs", "mortise_cli.main", __name__])
 
 _LENGTH = struct.Struct("!Q")
-_LOW_PRIORITY = 10
 # The allocator keeps what a large job took, so such a process is not used again.
 _MOST_GROWTH_BYTES = 64 * 2**20
 
 
 class RunawayError(MortiseError):
     """A job went over a cap, or crashed its process."""
+
+
+class OvertimeError(RunawayError):
+    pass
 
 
 class KilledError(MortiseError):
@@ -56,10 +60,10 @@ class JobProcess:
         self._ready = True
 
     @classmethod
-    async def start(cls, caps: Caps) -> Self:
+    async def start(cls, caps: Caps, niceness: int) -> Self:
         ours, theirs = socket.socketpair()
         with theirs:
-            process = _CONTEXT.Process(target=_serve, args=(theirs, caps), daemon=True)
+            process = _CONTEXT.Process(target=_serve, args=(theirs, caps, niceness), daemon=True)
             await asyncio.to_thread(process.start)
         return cls(process, *await asyncio.open_unix_connection(sock=ours), caps)
 
@@ -80,11 +84,6 @@ class JobProcess:
             raise error
         return result
 
-    def lower_priority(self) -> None:
-        if self._process.pid:
-            with suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, self._process.pid, _LOW_PRIORITY)
-
     def kill(self) -> None:
         self._writer.close()
         if self._process.is_alive():
@@ -93,7 +92,7 @@ class JobProcess:
     def _cause_of_death(self) -> MortiseError:
         match -(self._process.exitcode or 0):
             case signal.SIGPROF:
-                return RunawayError(f"it takes over the limit of {self._caps.cpu_seconds:g} seconds")
+                return OvertimeError(f"it takes over the limit of {self._caps.cpu_seconds:g} seconds")
             case signal.SIGABRT:  # how Rust reports a failed allocation
                 return RunawayError(f"it needs over the limit of {self._caps.memory_bytes >> 20} MiB of memory")
             case signal.SIGSEGV | signal.SIGBUS:
@@ -106,7 +105,8 @@ def _frame(message: object) -> bytes:
     return _LENGTH.pack(len(data)) + data
 
 
-def _serve(connection: socket.socket, caps: Caps) -> None:
+def _serve(connection: socket.socket, caps: Caps, niceness: int) -> None:
+    os.nice(niceness)
     follow_parent()
     _cap_memory(caps.memory_bytes)
     peak_at_start = _peak_memory()

@@ -37,5 +37,5 @@ class GbnfReader(Reader):
     def _range(self, low: str, high: str) -> tuple[int, int]:
         first, last = ord(self.unescape(low)), ord(self.unescape(high))
         if first > last:
-            self.fail(f"the range {low}-{high} runs backwards")
+            raise self.error(f"the range {low}-{high} runs backwards")
         return first, last

@@ -93,7 +93,7 @@ class LarkReader(Reader):
         if ends := self.take(rf"{_STRING}\s*\.\.\s*{_STRING}"):
             low, high = self.unescape(ends[1]), self.unescape(ends[2])
             if len(low) != 1 or len(high) != 1 or low > high:
-                self.fail(f"{ends[0]} is not a range of characters")
+                raise self.error(f"{ends[0]} is not a range of characters")
             return character_class([(ord(low), ord(high))])
         if string := self.take(rf"{_STRING}(i\b)?"):
             text = self.unescape(string[1])

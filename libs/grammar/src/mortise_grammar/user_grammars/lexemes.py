@@ -26,7 +26,7 @@ from mortise_grammar.expressions import (
 )
 
 # Two lexemes that take more than this to compare are left as they are.
-_MOST_STATES = 5_000
+_MOST_POSITIONS = 50_000
 
 
 def with_safe_lexemes(bodies: dict[str, Expression]) -> dict[str, Expression]:
@@ -67,7 +67,7 @@ def with_safe_lexemes(bodies: dict[str, Expression]) -> dict[str, Expression]:
             for one in _members(ones):
                 new, rivals[one] = others & ~rivals[one], rivals[one] | others
                 for other in _members(new):
-                    if openings[one] & openings[other]:
+                    if openings[one] & openings[other] and after[one]:
                         tie, overrun = compare(regexes[one], regexes[other])
                         if tie:
                             pending.append((grammar.follow[one], grammar.follow[other]))
@@ -147,8 +147,10 @@ def _compare(one: _Positions, other: _Positions) -> tuple[bool, int]:
     tie, overrun = False, 0
     states = [(one.first, other.first)]
     seen: set[tuple[int, int]] = set()
-    while states and len(seen) < _MOST_STATES:
+    visited = 0
+    while states and visited < _MOST_POSITIONS:
         ours, theirs = states.pop()
+        visited += ours.bit_count() + theirs.bit_count()
         their_moves = other.moves(theirs)
         for pair in {
             (taken, their_moves[byte]) for byte, taken in one.moves(ours).items() if byte in their_moves

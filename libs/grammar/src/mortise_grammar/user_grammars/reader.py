@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar, NoReturn
+from typing import ClassVar
 
 from mortise_grammar.expressions import Expression, Rule, chain, choice, loop
 from mortise_grammar.patterns import LONGEST_MINIMUM, PatternError
@@ -36,7 +36,7 @@ class Reader(ABC):
     def __init__(self, text: str) -> None:
         self.rules = Rules(self.start)
         self._text = text
-        self._place = 0
+        self._place = self._last_taken = 0
         self._references: dict[str, int] = {}
 
     @abstractmethod
@@ -51,9 +51,10 @@ class Reader(ABC):
             self.statement()
         if self.start not in self.rules.bodies:
             raise PatternError(f"it has no rule named {self.start}")
-        for name, self._place in self._references.items():
+        for name, place in self._references.items():
             if name not in self.rules.bodies:
-                self.fail(f"{name} is not defined")
+                self._place = place
+                raise self.error(f"{name} is not defined")
         return self.rules
 
     def define(self, name: str, body: Expression) -> None:
@@ -61,7 +62,7 @@ class Reader(ABC):
             raise PatternError(f"{name} is defined twice")
 
     def refer(self, name: str) -> Rule:
-        self._references.setdefault(name, self._place)
+        self._references.setdefault(name, self._last_taken)
         return Rule(name)
 
     def alternatives(self, closing: str = "") -> Expression:
@@ -85,7 +86,7 @@ class Reader(ABC):
         """Also skips the space after it."""
         if match := re.compile(pattern).match(self._text, self._place):
             space = self.space.match(self._text, match.end())
-            self._place = (space or match).end()
+            self._last_taken, self._place = self._place, (space or match).end()
         return match
 
     def expect(self, pattern: str, what: str) -> re.Match[str]:
@@ -93,26 +94,26 @@ class Reader(ABC):
             return match
         for syntax, message in self.refused.items():
             if found := re.compile(syntax).match(self._text, self._place):
-                self.fail(message.format(found[0][:40]))
+                raise self.error(message.format(found[0][:40]))
         rest = self._text[self._place : self._place + 20].partition("\n")[0]
-        self.fail(f"expected {what}, found {rest!r}" if rest else f"expected {what} before the end")
+        raise self.error(f"expected {what}, found {rest!r}" if rest else f"expected {what} before the end")
 
-    def fail(self, message: str) -> NoReturn:
+    def error(self, message: str) -> PatternError:
         line = self._text[: self._place + 1].rstrip().count("\n") + 1
-        raise PatternError(f"line {line}: {message}")
+        return PatternError(f"line {line}: {message}")
 
     def unescape(self, text: str) -> str:
         def replace(match: re.Match[str]) -> str:
             if (other := match[4]) is None:
                 return chr(int(match[1] or match[2] or match[3], 16))
             if other.isalnum() and other not in _LETTER_ESCAPES:
-                self.fail(f"{match[0]} is not an escape")
+                raise self.error(f"{match[0]} is not an escape")
             return _LETTER_ESCAPES.get(other, other)
 
         try:
             return _ESCAPE.sub(replace, text).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeDecodeError:
-            self.fail("half of a surrogate pair is not a character")
+            raise self.error("half of a surrogate pair is not a character") from None
 
     def _counts(self, repeat: re.Match[str]) -> tuple[int, int | None]:
         if repeat[1]:
@@ -120,7 +121,7 @@ class Reader(ABC):
         least = int(repeat[2] or repeat[5] or 0)
         most = int(upper) if (upper := repeat[4] or repeat[6]) else None if repeat[3] else least
         if most is not None and most < least:
-            self.fail(f"{repeat[0]} counts backwards")
+            raise self.error(f"{repeat[0]} counts backwards")
         if (most or least) > LONGEST_MINIMUM:
-            self.fail(f"{repeat[0]} is over the limit of {LONGEST_MINIMUM:,}")
+            raise self.error(f"{repeat[0]} is over the limit of {LONGEST_MINIMUM:,}")
         return least, most

@@ -23,8 +23,9 @@ from mortise_grammar.user_grammars.lexemes import with_safe_lexemes
 from mortise_grammar.user_grammars.reader import Rules
 
 # A rule that is used twice by a rule that is used twice, and so on, would grow without end.
-_LONGEST_FOLDED = 20_000
-_LONGEST_TERMINAL = 1_000_000
+_LONGEST_REGEX = 200_000
+# Lexemes are compared with each other, which is quick for short ones.
+_LONGEST_LEXEME = 1_000
 
 
 @dataclass(frozen=True)
@@ -36,20 +37,20 @@ class Lowered:
 
 def lower_rules(rules: Rules, then: str) -> Lowered:
     bodies = _productive(rules)
-    start = chain([Rule(rules.start), Literal(then)])
     if rules.ignored:
-        return Lowered(_tokenized(start, bodies, rules))
-    folder = _Folder(bodies, _LONGEST_FOLDED)
-    start = bounded(folder.fold(chain([bodies[rules.start], Literal(then)])))
-    if is_text(start):
-        regex = to_regex(start)
+        return Lowered(_tokenized(chain([Rule(rules.start), Literal(then)]), bodies, rules))
+    start = chain([bodies[rules.start], Literal(then)])
+    if is_text(whole := bounded(_Folder(bodies, _LONGEST_REGEX).fold(start))):
+        regex = to_regex(whole)
         return Lowered(f"start: {to_lark(Lexeme(regex))}", regex)
+    folder = _Folder(bodies, _LONGEST_LEXEME)
+    start = folder.fold(start)
     return Lowered(_write(with_safe_lexemes({"": start} | folder.kept)))
 
 
 def _tokenized(start: Expression, bodies: dict[str, Expression], rules: Rules) -> str:
     """With `%ignore`, the author has said what the terminals are, and each takes its longest match."""
-    folder = _Folder(bodies, _LONGEST_TERMINAL)
+    folder = _Folder(bodies, _LONGEST_REGEX)
 
     def terminal(expression: Expression) -> Lexeme:
         if not is_text(folded := bounded(folder.fold(expression))):

@@ -3,6 +3,7 @@
 outlines-core builds one for each regex. They are joined here, as no regex can name a control token.
 """
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
@@ -28,6 +29,9 @@ from mortise_grammar.index import DEAD, START
 
 MOST_STATES = 2**16
 
+# A character of a JSON string takes over twenty states, and finding that out for a long one takes seconds.
+_MOST_REPEATS = 3_000
+_COUNT = re.compile(r"(?<!\\x)\{(?:\d+,)?(\d+),?\}")
 _END_TOKEN, _PREAMBLE_TOKEN = 256, 257
 _PREAMBLE = "\0\0"
 # From symbol to state.
@@ -72,6 +76,8 @@ def _byte_vocabulary() -> Vocabulary:
 
 
 def _piece(regex: str) -> _Piece:
+    if any(int(count) > _MOST_REPEATS for count in _COUNT.findall(regex)):
+        raise TooLargeError(f"it counts to over {_MOST_REPEATS:,}")
     # Without the `$`, a match that extends a shorter one is lost. The empty option matches at once, which keeps the
     # builder from also searching for matches that start later: that takes minutes for one string of 2,000 characters.
     # The preamble steps over the state in which that empty match is reported.
@@ -80,6 +86,8 @@ def _piece(regex: str) -> _Piece:
     except ValueError as error:
         raise TooLargeError(str(error)[:200]) from None
     transitions = index.get_transitions()
+    if len(transitions) > MOST_STATES:
+        raise TooLargeError(f"it has over {MOST_STATES:,} states")
     final = index.get_final_states()
     order = [transitions[index.get_initial_state()][_PREAMBLE_TOKEN]]
     numbers = {order[0]: 0}

@@ -1,0 +1,43 @@
+"""Jobs that misbehave, for the pool to run."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+
+def pid():
+    return os.getpid()
+
+
+def spin():
+    while True:
+        pass
+
+
+def hoard(size):
+    return len(b"x" * size), os.getpid()
+
+
+def crash():
+    os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def fail(error):
+    raise error
+
+
+def work_then_wait_for(path):
+    until = time.process_time() + 0.35
+    while time.process_time() < until:
+        pass
+    while not Path(path).exists():
+        time.sleep(0.01)
+    return "done"
+
+
+def die_once(path):
+    if not Path(path).exists():
+        Path(path).touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return "survived"

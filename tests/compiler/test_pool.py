@@ -1,0 +1,68 @@
+import asyncio
+import os
+from contextlib import closing
+
+import psutil
+import pytest
+
+from mortise_common.errors import InvalidConstraintError
+from mortise_compiler.pool import SLOW_PLACES, Pool, TwoLanes
+from mortise_compiler.process import Caps, RunawayError
+from tests.compiler import jobs
+
+CAPS = Caps(cpu_seconds=0.5, memory_bytes=256 * 2**20)
+
+
+@pytest.fixture
+async def pool():
+    with closing(Pool(1, CAPS)) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [((jobs.spin,), "limit of 0.5 seconds"), ((jobs.hoard, 2**30), "limit of 256 MiB"), ((jobs.crash,), "too large")],
+    ids=["time", "memory", "crash"],
+)
+async def test_a_runaway_is_killed_and_the_pool_goes_on(pool, job, cause):
+    with pytest.raises(RunawayError, match=cause):
+        await pool.run(*job)
+    assert await pool.run(jobs.pid) != os.getpid()
+
+
+async def test_slow_jobs_hold_nobody_up_however_many_there_are(tmp_path):
+    with closing(TwoLanes(1, Caps(60, 2**30))) as lanes:
+        slow = [
+            asyncio.create_task(lanes.run(jobs.work_then_wait_for, tmp_path / "go")) for _ in range(SLOW_PLACES + 1)
+        ]
+        await asyncio.sleep(0)
+        assert await lanes.run(abs, -1) == 1
+        assert not any(task.done() for task in slow)
+        (tmp_path / "go").touch()
+        assert await asyncio.gather(*slow) == ["done"] * len(slow)
+
+
+async def test_a_refusal_keeps_its_field(pool):
+    with pytest.raises(InvalidConstraintError, match="no good") as refusal:
+        await pool.run(jobs.fail, InvalidConstraintError("no good", "tools[1]"))
+    assert refusal.value.param == "tools[1]"
+
+
+async def test_a_bug_comes_with_its_traceback(pool):
+    with pytest.raises(RuntimeError, match=r"(?s)in fail.*KeyError"):
+        await pool.run(jobs.fail, KeyError())
+
+
+async def test_a_job_whose_process_is_killed_from_outside_runs_again(pool, tmp_path):
+    assert await pool.run(jobs.die_once, tmp_path / "died") == "survived"
+
+
+async def test_jobs_share_a_process_until_it_has_grown():
+    with closing(Pool(1, Caps(60, 2**30), niceness=10)) as pool:
+        first = await pool.run(jobs.pid)
+        assert await pool.run(os.nice, 0) >= 10
+        assert (await pool.run(jobs.hoard, 128 * 2**20))[1] == first
+        last = await pool.run(jobs.pid)
+        assert last != first
+    while psutil.pid_exists(first) or psutil.pid_exists(last):  # noqa: ASYNC110 - no event tells of another process
+        await asyncio.sleep(0.02)

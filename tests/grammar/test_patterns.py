@@ -1,0 +1,85 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mortise_common.errors import InvalidConstraintError
+from mortise_grammar.constraint import Regex
+from mortise_grammar.patterns import portable
+from tests.grammar.support import accepts
+
+IPV4 = r"((25[0-5]|(2[0-4]|1\d|[1-9]|)\d)\.){3}(25[0-5]|(2[0-4]|1\d|[1-9]|)\d)"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        (IPV4, ["0.10.199.255"], ["1.2.3.256", "01.2.3.4"]),
+        (r"^yes$|^yes please$", ["yes", "yes please"], ["yes ", "^yes$"]),
+        (r"\A(^a|b)(c|d$)\z", ["ac", "bd"], ["a"]),
+        ("", [""], ["a"]),
+        ("^$", [""], ["\n"]),
+        (r"a/b\/c[/]", ["a/b/c/"], ["a/b"]),
+        (r"\d\w\s", ["1_\t"], ["\u0663a ", "1é "]),
+        (r"\D\W\S", ["é-é"], ["\u0663-a", "aéa", "a-\u00a0"]),
+        (r"[^\W\d]+", ["a_Z"], ["1", "-"]),
+        (r"[\s\S][^][\w\W]", ["\n\u00a0é"], ["ab"]),
+        (".", ["é", "🙂"], ["\n", "\r"]),
+        ("(?s).", ["\n"], [""]),
+        ("(?i)ok[a-c][^x]", ["OkBy"], ["o\u212aay", "okaX"]),
+        ("a(?i:b)c", ["aBc"], ["ABc"]),
+        ("(?x) a \\  b  # comment", ["a b"], ["ab"]),
+        (r"(?<year>\d{4})-(?P<month>\d{,2})", ["2026-1", "2026-"], ["26-1"]),
+        (r"\p{Lu}[\p{Greek}\d]\P{L}", ["É\u03b1-", "A1 "], ["é\u03b1-", "Aa-", "A1a"]),
+        (r"\u00e9\u{1F642}\ud83d\ude42[\x41-\x43]\cJ", ["é🙂🙂B\n"], ["é"]),
+        ("[[:upper:]][[:digit:]x]", ["A1", "Bx"], ["a1"]),
+        ("[a&&b~~c[]{}x{,", ["&{}x{,", "[{}x{,"], ["d{}x{,"]),
+        (r"[]\-^]+?", ["]-^"], [""]),
+        (r"\<b\>", ["<b>"], ["b"]),
+        (r"[\u0000-\uffff]", ["\uffff"], ["🙂"]),
+    ],
+)
+def test_patterns_mean_what_their_authors_meant(pattern, good, bad):
+    assert [text for text in good + bad if accepts(Regex(pattern, "guided_regex"), text)] == good
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [
+        ("(a", "missing ), unterminated subpattern at position 0"),
+        ("[z-a]", "bad character range"),
+        ("a(?=b)", "look-ahead"),
+        ("(?<!a)b", "look-behind"),
+        (r"(a)\1", "back-references"),
+        (r"\bword\b", "word boundaries"),
+        ("a^b", "anchor"),
+        ("(a$)+", "anchor"),
+        ("a*+", "possessive"),
+        ("x|(c{1000}){1000}", "limit of 100,000"),
+        ("a{99999999999999999999}", "too large"),
+        (r"\u{110000}", "bad escape"),
+        ("(" * 5000 + ")" * 5000, "nested too deeply"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_what_no_mask_can_hold_is_refused_by_name(pattern, cause):
+    with pytest.raises(InvalidConstraintError, match=re.escape(cause)) as refusal:
+        portable(Regex(pattern, "guided_regex"))
+    assert refusal.value.param == "guided_regex"
+
+
+@given(
+    st.lists(st.sampled_from([*"ab1-|*+?()[]^$.", r"\d", r"\W", "{2}", "{1,}", "(?:"]), max_size=7).map("".join),
+    st.lists(st.text("ab1- ", max_size=3), min_size=8, max_size=8),
+)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_ascii_text_is_matched_as_python_matches_it(pattern, texts):
+    try:
+        python = re.compile(pattern)
+        portable(Regex(pattern, "regex"))
+    except (re.error, InvalidConstraintError):
+        return
+    assert [accepts(Regex(pattern, "regex"), text) for text in texts] == [
+        bool(python.fullmatch(text)) for text in texts
+    ]
