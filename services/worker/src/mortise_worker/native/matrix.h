@@ -47,7 +47,7 @@ struct Linear {
     const float* const bias = biases + place * kTileColumns;
     // The first tile would wait for memory and the others leave it idle, so each fetches a part of the next panel.
     const int tiles = ceil_div(rows, kTileRows), advance = ceil_div(kStepBytes, tiles);
-    uintptr_t ahead = uintptr_t(first_weight) + (tiles == 1 ? kStreamAhead : panel_size() * sizeof(Bf16));
+    uintptr_t ahead = uintptr_t(first_weight) + prefetch_distance(rows);
 
     for_each_tile(rows, [&](auto height, int first) {
       typename decltype(height)::Sums sums;
@@ -74,7 +74,12 @@ struct Linear {
 
  private:
   static constexpr int kStepBytes = 2 * kTileColumns * sizeof(Bf16);
-  static constexpr size_t kStreamAhead = 4096;
+
+  size_t prefetch_distance(int rows) const {
+    if (rows > kTileRows) return panel_size() * sizeof(Bf16);
+    // A short tile only waits for memory, and then the processor's own prefetcher does better alone.
+    return rows > kTileRows / 2 ? 4096 : 0;
+  }
 
   static void prefetch(uintptr_t address) { __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2); }
 };

@@ -15,7 +15,7 @@ namespace mortise {
 #if defined(__AVX512F__)
 constexpr int kLanes = 16, kTileRows = 8;
 #elif defined(__AVX2__)
-constexpr int kLanes = 8, kTileRows = 6;
+constexpr int kLanes = 8, kTileRows = 5;
 #else
 constexpr int kLanes = 4, kTileRows = 5;
 #endif

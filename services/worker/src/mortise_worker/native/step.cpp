@@ -46,12 +46,12 @@ class Stepper {
     int position, page;
     bool newest;
   };
-  // Enough queries for a task to reuse the keys that it reads, and few enough for their scores to stay in the cache.
-  static constexpr int kGroupQueries = 48;
 
   int rows() const { return runs_.empty() ? 0 : runs_.back().row + runs_.back().count; }
   int width() const { return model_.embedding.inputs; }
   int heads_per_key() const { return model_.heads / model_.key_heads; }
+  // Enough for a task to reuse the keys that it reads, and few enough for a thread's scores to take little memory.
+  int group_tokens() const { return std::max(1, std::clamp((1 << 19) / longest_, 16, 48) / heads_per_key()); }
 
   void lay_out(const Chunk* chunks, int count, const int32_t* pages) {
     runs_.clear(), outputs_.clear(), tokens_.clear(), groups_.clear();
@@ -71,7 +71,7 @@ class Stepper {
     attended_.reshape(rows(), model_.attention_out.inputs);
     activated_.reshape(rows(), model_.down.inputs);
     for (Attention& attention : attention_)
-      attention.reserve(std::max(kGroupQueries, heads_per_key()), model_.head_size, longest_);
+      attention.reserve(group_tokens() * heads_per_key(), model_.head_size, longest_);
   }
 
   void keep_outputs() {
@@ -137,7 +137,7 @@ class Stepper {
     if (groups.empty()) {
       // Smaller groups where large ones would leave threads without a task.
       const int even = ceil_div(rows() * model_.key_heads, 3 * pool_.size());
-      groups = group_runs(runs_, std::max(1, std::min(even, kGroupQueries / heads_per_key())), window == longest_);
+      groups = group_runs(runs_, std::min(even, group_tokens()), window == longest_);
     }
     const int count = int(groups.size());
     pool_.run(count * model_.key_heads, [&](int task, int thread) {
