@@ -31,6 +31,7 @@ class Reconciler:
         self._seen: Observed | None = None
         self._autoscaler: Autoscaler | None = None
         self._demand = 0
+        self._proving = False
         self._warmth: Warmth | None = None
         self._warming: asyncio.Task[None] | None = None
 
@@ -43,8 +44,7 @@ class Reconciler:
         self._demand = self._recommend(seen)
         now = datetime.now(UTC)
         planned = plan(seen, self._defaults, self._demand, self._warmth, now)
-        if planned.proving and self._autoscaler:
-            self._autoscaler.need(1, time.monotonic())  # the quiet spell begins when the worker has proved itself
+        self._proving = planned.proving
         try:
             await self._apply(seen, planned)
         except ChildRefusedError as error:
@@ -71,6 +71,8 @@ class Reconciler:
         now, wake = time.monotonic(), seen.model["metadata"].get("annotations", {}).get(WAKE_ANNOTATION)
         self._autoscaler = self._autoscaler or Autoscaler(seen.replicas, wake, now)
         self._autoscaler.notice_wake(wake, now)
+        if self._proving:
+            self._autoscaler.need(1, now)  # the quiet spell begins when the worker has proved itself
         return self._autoscaler.recommend(seen.replicas, seen.spec.autoscaling, now)
 
     async def _apply(self, seen: Observed, planned: Plan) -> None:
