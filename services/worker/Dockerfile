@@ -24,6 +24,9 @@ FROM ${BASE_IMAGE}
 ARG INDEX_FLAGS=""
 ARG TORCH_BACKEND
 COPY --from=package /requirements.txt /opt/mortise/
+# Triton, which comes with a CUDA torch, compiles the launchers of its kernels at run time.
+RUN ! grep -q '^triton=' /opt/mortise/requirements.txt || command -v gcc || { apt-get update -qq && \
+    apt-get install -qq --no-install-recommends gcc libc6-dev >/dev/null && rm -rf /var/lib/apt/lists/*; }
 RUN --mount=type=bind,from=tools,source=/installer,target=/installer \
     /installer/step dependencies ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND}
 COPY --from=package /package /opt/mortise
