@@ -13,7 +13,7 @@ import jsonschema
 import openai
 import pytest
 
-from e2e.support.cluster import eventually
+from e2e.support.cluster import eventually, model_manifest
 from e2e.support.release import HOST
 from e2e.support.traffic import RESPONSE_FORMAT, SCHEMA, ask, long_stream, text_of, user
 
@@ -159,7 +159,9 @@ def test_the_accounts_can_do_no_more_than_they_need(release, account, action):
 )
 def test_the_gateway_may_change_nothing_but_the_wake_annotation(release, smol, patch):
     identity = f"--as=system:serviceaccount:{release.name}:mortise-gateway"
-    command = ("patch", f"modeldeployment/{smol}", "--dry-run=server", "--type=merge", identity, "--patch")
+    # Named by a file, because for a name kubectl would first read the model, which this account may not.
+    command = ("patch", "--filename", "-", "--dry-run=server", "--type=merge", identity, "--patch")
+    target = json.dumps(model_manifest(smol, {}))
 
-    release.kubectl(*command, json.dumps({"metadata": {"annotations": {"mortise.dev/wake": "now"}}}))
-    assert "may change only" in release.kubectl(*command, json.dumps(patch), check=False).stderr
+    release.kubectl(*command, json.dumps({"metadata": {"annotations": {"mortise.dev/wake": "now"}}}), stdin=target)
+    assert "may change only" in release.kubectl(*command, json.dumps(patch), stdin=target, check=False).stderr
