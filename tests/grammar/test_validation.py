@@ -78,7 +78,7 @@ def test_a_message_does_not_quote_all_of_a_long_value():
     assert len(check({"maxLength": 1}, f'"{"a" * 10_000}"').message) < 400
 
 
-def test_only_backtracking_patterns_may_stall():
+def test_backtracking_patterns_may_stall_and_linear_ones_do_not():
     assert not validator_for(Json({"pattern": "^(a+)+$"}, "schema")).may_stall
     assert check({"pattern": "^(a+)+$"}, f'"{"a" * 10_000}b"')
     assert validator_for(Json({"patternProperties": {r"(?=.*\d)a": {}}}, "schema")).may_stall
@@ -95,7 +95,7 @@ def test_a_reference_to_a_url_is_refused_and_never_fetched(keyword):
         server.setblocking(False)
         address = f"http://127.0.0.1:{server.getsockname()[1]}/schema.json"
         with pytest.raises(InvalidConstraintError, match=f"#/items: .*{address}.*never fetched"):
-            validator_for(Json({"$schema": address, "items": {keyword: address}}, "schema"))
+            check({"$schema": address, "items": {keyword: address}}, "[1]")
         with pytest.raises(BlockingIOError):
             server.accept()
 
@@ -103,7 +103,7 @@ def test_a_reference_to_a_url_is_refused_and_never_fetched(keyword):
 def test_a_reference_to_a_file_is_refused(tmp_path):
     (tmp_path / "schema.json").write_text("{}")
     with pytest.raises(InvalidConstraintError, match="never fetched"):
-        validator_for(Json({"$ref": (tmp_path / "schema.json").as_uri()}, "schema"))
+        check({"$ref": (tmp_path / "schema.json").as_uri()}, "1")
 
 
 @pytest.mark.parametrize(
@@ -123,3 +123,22 @@ def test_text_is_matched_from_end_to_end(node, valid, invalid):
 
 def test_a_small_regex_is_checked_in_place():
     assert not validator_for(Regex(r"[A-Z]{2}\d{4}", "regex")).may_stall
+
+
+LIST = {"type": "array", "items": {"$ref": "#"}}
+DOUBLING = {str(level): {"anyOf": [{"$ref": f"#/$defs/{level + 1}"}] * 2} for level in range(40)} | {"40": {}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "may_stall"),
+    [
+        ({"$ref": "#/$defs/0", "$defs": DOUBLING}, True),
+        ({"anyOf": [LIST, LIST]}, True),
+        (LIST | {"contains": {"$ref": "#"}}, True),
+        ({"properties": {str(key): {"pattern": r"^\p{L}{1,100}$"} for key in range(10)}}, True),
+        ({"$ref": "#/$defs/36", "$defs": DOUBLING}, False),
+        ({"properties": {"left": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}, "right": LIST}}, False),
+    ],
+)
+def test_schemas_that_multiply_the_work_may_stall(schema, may_stall):
+    assert validator_for(Json(schema, "schema")).may_stall == may_stall

@@ -45,6 +45,7 @@ def chain(length, link):
         (chain(300, lambda target: {"allOf": [target, INTEGER]}), "deeper than the limit of 64 levels"),
         ({"description": "a" * 2**20}, "over the limit of 1 MiB"),
         (record(a={"enum": list(range(10_001))}), "#/properties/a: enum has 10,001 values, over the limit of 10,000"),
+        ({"allOf": [{}] * 50_000}, "more subschemas than the limit of 50,000"),
         ({"minItems": 10**9}, "minItems asks for a length over the limit of 100,000"),
         ({"const": "a" * 100_001}, "const has a string longer than the limit of 100,000"),
         ({"pattern": "^(a{400}){400}$"}, "pattern asks for a length over the limit of 100,000"),

@@ -19,4 +19,5 @@ def validator_for(node: Json | Regex | Grammar) -> Validator:
 
 def check_once(node: Json | Regex | Grammar, text: str) -> Violation | None:
     """For use in another process, as validators cannot be pickled."""
-    return validator_for(node).check(text)
+    with blamed_on(node.origin):
+        return validator_for(node).check(text)

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import jsonschema_rs
@@ -15,6 +16,7 @@ from mortise_grammar.validation.web_patterns import respell_patterns
 MAX_BYTES = 1 << 20
 MAX_NESTING = 64
 MAX_ENUM_VALUES = 10_000
+MAX_SUBSCHEMAS = 50_000
 
 # Newest first. The numbers are those of jsonschema-rs: 20 is 2020-12, and 19 is 2019-09.
 METASCHEMAS = {
@@ -54,7 +56,7 @@ def pointer(steps: Iterable[str | int], base: str = "#") -> str:
     return base + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
 
 
-def _children(schema: dict[str, Any]) -> Iterator[tuple[tuple[str | int, ...], dict[str, Any]]]:
+def children(schema: dict[str, Any]) -> Iterator[tuple[tuple[str | int, ...], dict[str, Any]]]:
     """Every object directly below that may be a schema. Unknown keywords count, as a `$ref` can point into them."""
     for keyword, value in schema.items():
         if isinstance(value, str) or keyword in _HOLD_DATA:
@@ -71,7 +73,10 @@ def subschemas(schema: Schema) -> list[tuple[str, dict[str, Any]]]:
     """The schema and all below it, each with its path, and parents first."""
     found = level = [("#", schema)] if isinstance(schema, dict) else []
     for _ in range(MAX_NESTING + 1):
-        level = [(pointer(steps, path), child) for path, parent in level for steps, child in _children(parent)]
+        below = ((pointer(steps, path), child) for path, parent in level for steps, child in children(parent))
+        level = list(islice(below, MAX_SUBSCHEMAS))
+        if len(found) + len(level) > MAX_SUBSCHEMAS:
+            raise SchemaError("#", f"the schema has more subschemas than the limit of {MAX_SUBSCHEMAS:,}")
         if not level:
             return found
         found = found + level

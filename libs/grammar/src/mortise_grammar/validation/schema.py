@@ -11,6 +11,7 @@ from urllib.parse import unquote
 import jsonschema_rs
 
 from mortise_grammar.constraint import Schema
+from mortise_grammar.validation.cost import is_costly
 from mortise_grammar.validation.document import Document, SchemaError, pointer, shorten
 from mortise_grammar.validation.violation import Violation
 
@@ -25,18 +26,25 @@ _VALIDATORS: dict[int, Any] = {
 
 
 class SchemaValidator:
-    """Raises `SchemaError` for a schema that is over a limit, breaks its metaschema or refers to another document."""
+    """Raises `SchemaError` for a schema that cannot be used. If it is costly, some faults show only in `compile`."""
 
     def __init__(self, schema: Schema, *, object_only: bool = False) -> None:
         self.document = Document(schema)
         self._object_only = object_only
-        self.may_stall = False
-        try:
-            self._validator = self._build(jsonschema_rs.RegexOptions())
-        except SchemaError:
-            # Look-around and back-references need the backtracking engine. Any other fault is raised again.
-            self._validator = self._build(jsonschema_rs.FancyRegexOptions())
-            self.may_stall = True
+        self._compiled: jsonschema_rs.Validator | None = None
+        self.may_stall = is_costly(self.document)
+        if not self.may_stall:
+            self.compile()
+
+    def compile(self) -> "jsonschema_rs.Validator":
+        if self._compiled is None:
+            try:
+                self._compiled = self._build(jsonschema_rs.RegexOptions())
+            except SchemaError:
+                # Look-around and back-references need the backtracking engine. Any other fault is raised again.
+                self._compiled = self._build(jsonschema_rs.FancyRegexOptions())
+                self.may_stall = True
+        return self._compiled
 
     def check(self, text: str) -> Violation | None:
         try:
@@ -45,7 +53,7 @@ class SchemaValidator:
                 return violation
             if self._object_only and not isinstance(value, dict):
                 return Violation("the value is not an object")
-            self._validator.validate(value)
+            self.compile().validate(value)
         except jsonschema_rs.ValidationError as error:
             return Violation(shorten(error.message), pointer(error.schema_path), tuple(error.instance_path))
         except RecursionError:

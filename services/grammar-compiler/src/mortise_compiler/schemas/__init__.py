@@ -55,7 +55,9 @@ class LoweredJson:
 def lower_json(node: Json, whitespace: Spacing, extra_keys: bool, prefix: str) -> LoweredJson:
     with blamed_on(node.origin):
         # What the validator would refuse is refused here, before any token is generated.
-        reader = Reader(SchemaValidator(node.schema).document)
+        validator = SchemaValidator(node.schema)
+        validator.compile()
+        reader = Reader(validator.document)
         builder = GrammarBuilder(Solver(reader.size), Style.of(whitespace, node.notation), extra_keys=extra_keys)
         arguments = _arguments(node, builder)
         term = conjunction(_IS_OBJECT, reader.root) if node.object_only or arguments else conjunction(reader.root)
