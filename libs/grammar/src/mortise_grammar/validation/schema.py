@@ -6,10 +6,12 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
+from urllib.parse import unquote
 
 import jsonschema_rs
 
 from mortise_grammar.constraint import Schema
+from mortise_grammar.validation.cost import is_costly
 from mortise_grammar.validation.document import Document, SchemaError, pointer, shorten
 from mortise_grammar.validation.violation import Violation
 
@@ -24,18 +26,25 @@ _VALIDATORS: dict[int, Any] = {
 
 
 class SchemaValidator:
-    """Raises `SchemaError` for a schema that is over a limit, breaks its metaschema or refers to another document."""
+    """Raises `SchemaError` for a schema that cannot be used. If it is costly, some faults show only in `compile`."""
 
     def __init__(self, schema: Schema, *, object_only: bool = False) -> None:
         self.document = Document(schema)
         self._object_only = object_only
-        self.may_stall = False
-        try:
-            self._validator = self._build(jsonschema_rs.RegexOptions())
-        except SchemaError:
-            # Look-around and back-references need the backtracking engine. Any other fault is raised again.
-            self._validator = self._build(jsonschema_rs.FancyRegexOptions())
-            self.may_stall = True
+        self._compiled: jsonschema_rs.Validator | None = None
+        self.may_stall = is_costly(self.document)
+        if not self.may_stall:
+            self.compile()
+
+    def compile(self) -> "jsonschema_rs.Validator":
+        if self._compiled is None:
+            try:
+                self._compiled = self._build(jsonschema_rs.RegexOptions())
+            except SchemaError:
+                # Look-around and back-references need the backtracking engine. Any other fault is raised again.
+                self._compiled = self._build(jsonschema_rs.FancyRegexOptions())
+                self.may_stall = True
+        return self._compiled
 
     def check(self, text: str) -> Violation | None:
         try:
@@ -44,7 +53,7 @@ class SchemaValidator:
                 return violation
             if self._object_only and not isinstance(value, dict):
                 return Violation("the value is not an object")
-            self._validator.validate(value)
+            self.compile().validate(value)
         except jsonschema_rs.ValidationError as error:
             return Violation(shorten(error.message), pointer(error.schema_path), tuple(error.instance_path))
         except RecursionError:
@@ -65,10 +74,27 @@ class SchemaValidator:
                 pattern_options=patterns,
             )
         except jsonschema_rs.ValidationError as error:
+            if error.kind.name == "$ref":
+                raise self._broken_reference(error.message) from error
             raise SchemaError(pointer(error.instance_path), shorten(error.message)) from error
         except (jsonschema_rs.ReferencingError, ValueError) as error:
             raise SchemaError("#", shorten(str(error))) from error
         return validator
+
+    def _broken_reference(self, message: str) -> SchemaError:
+        """jsonschema-rs quotes the target, resolved, and does not say where the reference stands."""
+        target = "".join(re.findall("'(.*?)'", message)[:1])
+        elsewhere = message.startswith("Resource")
+        for path, subschema in self.document.subschemas:
+            for reference in map(subschema.get, ("$ref", "$dynamicRef")):
+                if not isinstance(reference, str):
+                    continue
+                address, _, fragment = reference.partition("#")
+                if elsewhere and address and target.endswith(address.lstrip("./")):
+                    return SchemaError(path, shorten(f"{reference!r} is in another document, which is never fetched"))
+                if not elsewhere and target in (fragment, unquote(fragment)):
+                    return SchemaError(path, shorten(f"{reference!r} points to nothing"))
+        return SchemaError("#", shorten(message))
 
 
 class _Members(dict[str, Any]):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mortise_gateway.prompts.chat_template import ChatTemplate, WireMessage
@@ -37,7 +37,9 @@ class Probe:
     def __init__(self, template: ChatTemplate, source: str) -> None:
         self.template = template
         self._source = source
-        self._opening = template.render([_USER])
+        if not self._try([_USER]):
+            self.template = replace(template, no_tools=())
+        self._opening = self.template.render([_USER])
         # Some of Mistral's put the id between a call's name and its arguments.
         self._rounds = {
             textual: self._try(_tool_round([_NAME], textual=textual)).replace(f"[CALL_ID]{_CALL_ID}", "")
@@ -59,7 +61,8 @@ class Probe:
             repeated_roles=_TEXT in self._try([_says("user"), _USER]),
             tools=tools,
             calls=calls,
-            parallel_calls=calls and self._shows_each([_NAME, "probe_other"], textual=textual),
+            parallel_calls=calls
+            and self._try(_tool_round([_NAME, "other"], textual=textual)).count("probe_value") == 2,
             results=(calls or tools) and _TEXT in self._rounds[textual],
             textual_arguments=textual,
         )
@@ -73,9 +76,6 @@ class Probe:
     def without_thinking(self) -> str:
         """A prompt with thinking switched off, if the template has such a switch."""
         return self._try([_USER], thinking=False)
-
-    def _shows_each(self, names: list[str], *, textual: bool) -> bool:
-        return self._try(_tool_round(names, textual=textual)).count("probe_value") == len(names)
 
     def _try(self, messages: list[WireMessage], tools: list[Any] | None = None, thinking: bool | None = None) -> str:
         try:
