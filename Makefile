@@ -8,7 +8,7 @@ TORCH ?= torch==2.13.0
 
 NATIVE := $(wildcard $(addprefix services/worker/src/mortise_worker/native/*,.h .cpp))
 BIN := $(abspath $(VENV))/bin
-export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(PATH)
+export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(abspath $(VENV))/llama/bin:$(PATH)
 
 .PHONY: serve test test-install lint format stubs images e2e
 
@@ -17,6 +17,7 @@ serve: $(VENV)/installed-all
 
 test: lint
 	@scripts/install-redis.sh $(abspath $(VENV))/redis
+	@scripts/install-llama.sh $(abspath $(VENV))/llama
 	$(BIN)/pytest $(ARGS)
 
 test-install: $(VENV)/installed-dev

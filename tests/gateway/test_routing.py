@@ -8,14 +8,16 @@ from hypothesis import strategies as st
 
 from mortise_common.errors import InvalidRequestError, UnavailableError, UnknownModelError
 from mortise_common.spec import ModelDeploymentSpec
+from mortise_gateway.backends.workers import WorkersBackend
 from mortise_gateway.background import Background
-from mortise_gateway.request import Conversation, Message, Tool
+from mortise_gateway.request import Conversation, Message, Request, Tool
 from mortise_gateway.routing.affinity import pick, prefix_key
 from mortise_gateway.routing.catalog import Catalog
 from mortise_gateway.routing.discovery import Deployment, FixedDiscovery
-from mortise_gateway.routing.pool import Hold
+from mortise_gateway.routing.pool import Hold, Pool
 from mortise_grammar.constraint import Json
 
+REQUEST = Request(None, (Conversation(()),))
 KEYS = [bytes([number]) for number in range(200)]
 
 
@@ -55,7 +57,7 @@ class Sleeping(FixedDiscovery):
 
 
 async def catalog_of(discovery, hold=Hold(0.01, 1)):  # noqa: B008 - frozen
-    catalog = Catalog(discovery, hold, Background())
+    catalog = Catalog(discovery, lambda each: WorkersBackend(Pool(each, hold, discovery.wake, Background()), None))
     await catalog.follow()
     return catalog
 
@@ -72,16 +74,16 @@ async def test_a_name_beats_an_alias_and_an_older_alias_a_newer():
 async def test_a_request_wakes_a_model_and_waits_until_the_deadline():
     discovery = Sleeping(smol=[])
     with pytest.raises(UnavailableError, match=r"no ready worker for 0\.01 s"):
-        await (await catalog_of(discovery)).resolve("smol").model()
+        await (await catalog_of(discovery)).resolve("smol").preflight(REQUEST, [])
     assert discovery.woken == ["smol"]
 
 
 async def test_held_requests_are_bounded_and_freed_when_the_model_is_removed():
     catalog = await catalog_of(Sleeping(smol=[]), Hold(seconds=600, requests=1))
-    held = asyncio.create_task(catalog.resolve("smol").model())
+    held = asyncio.create_task(catalog.resolve("smol").preflight(REQUEST, []))
     await asyncio.sleep(0)
     with pytest.raises(UnavailableError, match="1 requests wait already"):
-        await catalog.resolve("smol").model()
+        await catalog.resolve("smol").preflight(REQUEST, [])
     catalog.close()
     with pytest.raises(UnavailableError, match="was removed"):
         await held

@@ -1,10 +1,14 @@
 """The one event stream. Every dialect encodes it; a buffered reply is the same events, collected."""
 
+import secrets
+import string
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 FinishReason = Literal["stop", "length", "tool_calls"]
-Tier = Literal["cfg", "fsm"]
+Tier = Literal["cfg", "fsm", "upstream", "validated"]
+# Our own token mask; or an upstream's enforcement, its tool calling, its JSON mode, or only a prompt.
+Means = Literal["mask", "enforcement", "tool_calling", "json_mode", "prompt"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +69,14 @@ class Tally:
     """What one choice cost, and how its constraint was held."""
 
     prompt_tokens: int = 0
+    # Prompt tokens that count however many choices share the prompt: an upstream is sent it for each attempt.
+    resent_tokens: int = 0
     cached_tokens: int = 0
     completion_tokens: int = 0
     reasoning_tokens: int = 0
     forced_tokens: int = 0
     tier: Tier | None = None
+    means: Means | None = None
     cache_hit: bool | None = None
     closed_early: bool = False
     regenerations: int = 0
@@ -85,3 +92,9 @@ class Finished:
 
 
 Event: TypeAlias = Started | Reasoning | Content | Call | MoreArguments | Finished
+Batch = list[Event]
+
+
+def new_call_id() -> str:
+    """Nine letters or digits, which every model family and provider takes back."""
+    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))

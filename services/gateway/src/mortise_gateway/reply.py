@@ -11,6 +11,7 @@ from mortise_gateway.events import (
     Event,
     Finished,
     FinishReason,
+    Means,
     MoreArguments,
     Reasoning,
     Tally,
@@ -20,9 +21,10 @@ from mortise_gateway.events import (
 
 
 class Report(TypedDict):
-    """How the constraint was held. `tier` and `cache` are null when there was none."""
+    """How the constraint was held. `tier`, `means` and `cache` are null when there was none."""
 
     tier: Tier | None
+    means: Means | None
     cache: Literal["hit", "miss"] | None
     forced_tokens: int
     closed_early: bool
@@ -78,7 +80,7 @@ class Reply:
         step = self._choices_per_prompt
         by_prompt = [tallies[start : start + step] for start in range(0, len(tallies), step)]
         return Usage(
-            prompt=sum(group[0].prompt_tokens for group in by_prompt),
+            prompt=sum(group[0].prompt_tokens for group in by_prompt) + sum(tally.resent_tokens for tally in tallies),
             cached=sum(min(tally.cached_tokens for tally in group) for group in by_prompt),
             completion=sum(tally.completion_tokens for tally in tallies),
             reasoning=sum(tally.reasoning_tokens for tally in tallies),
@@ -92,6 +94,7 @@ class Reply:
         hits = [tally.cache_hit for tally in tallies if tally.cache_hit is not None]
         return Report(
             tier=min(tiers, default=None),
+            means=next((tally.means for tally in tallies if tally.means), None),
             cache=("hit" if all(hits) else "miss") if hits else None,
             forced_tokens=sum(tally.forced_tokens for tally in tallies),
             closed_early=any(tally.closed_early for tally in tallies),

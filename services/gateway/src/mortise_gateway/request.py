@@ -9,6 +9,7 @@ from mortise_grammar.constraint import Grammar, Json, Node, Regex, Spacing
 Role = Literal["system", "user", "assistant", "tool"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
+KINDS = ("json", "json_schema", "regex", "choice", "grammar", "tools")
 # A custom tool is shown to the model as a function with this one string argument.
 CUSTOM_INPUT = "input"
 

@@ -13,7 +13,7 @@ from mortise_common.errors import StartupError
 from mortise_gateway.gateway import Gateway, open_gateway
 from mortise_gateway.http.app import admin_app, public_app
 from mortise_gateway.http.body import parse_json
-from mortise_gateway.preflight import PreflightRequest, preflight
+from mortise_gateway.preflight import PreflightRequest
 from mortise_gateway.routing.discovery import Discovery
 from mortise_gateway.settings import Settings
 
@@ -53,7 +53,7 @@ class RunningGateway:
     async def warm_up(self, model: str, entry: str) -> None:
         """`entry` is a body for `POST /v1/grammars`."""
         body = PreflightRequest.read(parse_json(entry.encode()))
-        await preflight(body, self.catalog.resolve(model), self._gateway.grammars)
+        await self.catalog.resolve(model).preflight(body.request(), body.samples)
 
     async def drain(self, seconds: float) -> None:
         """Takes no new connections, and waits for the requests in progress."""

@@ -14,14 +14,18 @@ from mortise_grammar.user_grammars.gbnf import GbnfReader
 from mortise_grammar.user_grammars.lark import LarkReader
 from mortise_grammar.user_grammars.rules import Lowered, lower_rules
 
-__all__ = ["Lowered", "lower_grammar", "reparse"]
+__all__ = ["Lowered", "is_gbnf", "lower_grammar", "reparse"]
 
 _GBNF_RULE = re.compile(r"^[ \t]*[\w-]+\s*::=", re.MULTILINE)
 
 
+def is_gbnf(definition: str) -> bool:
+    return bool(_GBNF_RULE.search(definition))
+
+
 def lower_grammar(node: Grammar, then: str = "") -> Lowered:
     """`then` is text that follows, which the grammar's last lexeme might otherwise swallow."""
-    reader = GbnfReader if _GBNF_RULE.search(node.definition) else LarkReader
+    reader = GbnfReader if is_gbnf(node.definition) else LarkReader
     try:
         return lower_rules(reader(node.definition).read(), then)
     except (PatternError, RecursionError) as error:

@@ -18,7 +18,7 @@ from mortise_gateway.request import Request
 
 Chunk = Mapping[str, Any]
 
-_ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "server_error"}
+_ERROR_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 
 class ErrorDetail(TypedDict):
@@ -33,7 +33,7 @@ class ErrorBody(TypedDict):
 
 
 def error_body(error: RequestError) -> ErrorBody:
-    kind = _ERROR_TYPES.get(error.status, "invalid_request_error")
+    kind = _ERROR_TYPES.get(error.status, "server_error" if error.status >= 500 else "invalid_request_error")
     return {"error": {"message": str(error), "type": kind, "param": error.param, "code": error.code}}
 
 

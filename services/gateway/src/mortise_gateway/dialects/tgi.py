@@ -157,7 +157,7 @@ class TgiEncoder(Encoder):
         return {
             "finish_reason": "length" if choice.reason == "length" else ending,
             "generated_tokens": choice.tally.completion_tokens,
-            "input_length": choice.tally.prompt_tokens,
+            "input_length": self.reply.usage.prompt,
             "seed": parameters.seed if parameters.samples else None,
             "prefill": [],
             "tokens": list(map(_token, choice.tokens)),

@@ -53,7 +53,7 @@ class Definition(Wire):
         grammar = self.format.node(f"{origin}.format") if self.format else None
         text = {"type": "string"}
         if isinstance(grammar, Regex):
-            text["pattern"] = grammar.pattern
+            text["pattern"] = f"^(?:{grammar.pattern})$"
         elif grammar:
             text["description"] = f"Text in this grammar:\n{grammar.definition}"
         schema = _NO_PARAMETERS | {"properties": {CUSTOM_INPUT: text}, "required": [CUSTOM_INPUT]}

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from mortise_common.errors import ConstraintUnsatisfiedError
 from mortise_gateway import limits
-from mortise_gateway.events import Event, Finished, FinishReason, Reasoning, Started, Tally
+from mortise_gateway.events import Batch, Finished, FinishReason, Reasoning, Started, Tally
 from mortise_gateway.generation.draft import Draft, RedoableError
 from mortise_gateway.generation.plan import Plan, Planner
 from mortise_gateway.generation.reasoning import Thought, thinking_budget
@@ -21,8 +21,6 @@ from mortise_proto.v1 import worker_pb2 as wire
 # A greedy model would only write the same invalid value again.
 _REGENERATION_TEMPERATURE = 0.7
 _BANNED = -100.0
-
-Batch = list[Event]
 
 
 class ChoiceRun:
@@ -180,6 +178,7 @@ class ChoiceRun:
         if not response.HasField("start"):
             return []
         if response.start.tier != wire.TIER_UNSPECIFIED and (artifact := self._plan.artifact):
+            self._tally.means = "mask"
             self._tally.tier = "fsm" if response.start.tier == wire.TIER_FSM else "cfg"
             if self._tally.tier == "cfg" and artifact.compiled.indexed:
                 self._planner.grammars.ask_for_index(artifact, self._model)

@@ -1,13 +1,11 @@
 """One attempt at a choice. It lets out only what is known to be valid, or what the client has asked to see sooner."""
 
 import json
-import secrets
-import string
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from mortise_common.errors import ConstraintUnsatisfiedError
-from mortise_gateway.events import Call, Content, Event, MoreArguments
+from mortise_gateway.events import Call, Content, Event, MoreArguments, new_call_id
 from mortise_gateway.generation.keys import UNIQUE_KEYS, KeyWatch
 from mortise_gateway.generation.locate import offset_of
 from mortise_gateway.generation.plan import Plan
@@ -27,8 +25,6 @@ from mortise_gateway.tool_formats.parser import (
     TextPiece,
 )
 from mortise_grammar.constraint import Json
-
-_ID_LETTERS = string.ascii_letters + string.digits
 
 
 class RedoableError(ConstraintUnsatisfiedError):
@@ -127,7 +123,7 @@ class Draft:
         may_stream = self._stream_arguments and not tool.custom
         self._call = tool, self._new_value(tool.arguments, piece.start, as_written=as_written, may_stream=may_stream)
         if self._call[1].live:
-            self._events.append(Call(self._choice, _call_id(), tool.name, tool.custom, "", whole=False))
+            self._events.append(Call(self._choice, new_call_id(), tool.name, tool.custom, "", whole=False))
 
     def _on_arguments(self, piece: ArgumentsPiece) -> None:
         assert self._call
@@ -146,7 +142,7 @@ class Draft:
             return
         text = json.loads(value.text)[CUSTOM_INPUT] if tool.custom and not tool.input_grammar else value.text
         tokens = self.transcript.claim(value.start, value.end)
-        self._events.append(Call(self._choice, _call_id(), tool.name, tool.custom, text, tokens=tokens))
+        self._events.append(Call(self._choice, new_call_id(), tool.name, tool.custom, text, tokens=tokens))
 
     def _new_value(self, rule: Answer, start: int, *, as_written: bool = True, may_stream: bool = True) -> _Value:
         """Where the mask does not hold everything, the value may have to be generated again, so it is held back."""
@@ -193,8 +189,3 @@ class Draft:
             self._events[-1] = replace(last, text=last.text + text, tokens=last.tokens + tokens)
         else:
             self._events.append(Content(self._choice, text, tokens))
-
-
-def _call_id() -> str:
-    """Nine letters or digits, which every model family and provider takes back."""
-    return "".join(secrets.choice(_ID_LETTERS) for _ in range(9))

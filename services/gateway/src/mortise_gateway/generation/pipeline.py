@@ -1,10 +1,11 @@
-"""The one way from a request to its events, for every dialect, streamed or not."""
+"""From a request to its events on workers, for every dialect, streamed or not."""
 
-import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from mortise_gateway.generation.choice import Batch, ChoiceRun
+from mortise_gateway.events import Batch
+from mortise_gateway.generation.choice import ChoiceRun
+from mortise_gateway.generation.merge import merge
 from mortise_gateway.generation.plan import Planner
 from mortise_gateway.grammars import Grammars
 from mortise_gateway.request import Request
@@ -26,7 +27,7 @@ async def generate(request: Request, request_id: str, pool: Pool, grammars: Gram
                 for index, plan in enumerate(plan for plan in plans for _ in range(request.choices_per_prompt))
             ]
             try:
-                async with aclosing(runs[0] if len(runs) == 1 else _merge(runs)) as batches:
+                async with aclosing(merge(runs)) as batches:
                     async for batch in batches:
                         if batch or sent:
                             sent = True
@@ -35,24 +36,3 @@ async def generate(request: Request, request_id: str, pool: Pool, grammars: Gram
             except ModelChangedError:
                 if sent or last_try:
                     raise
-
-
-async def _merge(runs: Sequence[AsyncGenerator[Batch]]) -> AsyncGenerator[Batch]:
-    """No run gets more than one batch ahead of the reader."""
-    waiting = {asyncio.ensure_future(anext(run, None)): run for run in runs}
-    try:
-        while waiting:
-            done, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
-            merged: Batch = []
-            for future in [future for future in waiting if future in done]:
-                run = waiting.pop(future)
-                if (batch := future.result()) is not None:
-                    merged += batch
-                    waiting[asyncio.ensure_future(anext(run, None))] = run
-            yield merged
-    finally:
-        for future in waiting:
-            future.cancel()
-        await asyncio.gather(*waiting, return_exceptions=True)
-        for run in runs:
-            await run.aclose()

@@ -11,18 +11,19 @@ from starlette.types import ASGIApp
 from typing_extensions import TypedDict
 
 from mortise_common.errors import RequestError, UnavailableError, UnknownRouteError, WrongMethodError
+from mortise_gateway.backends.fallbacks import generate_with_any
 from mortise_gateway.dialects.dialect import Dialect
 from mortise_gateway.dialects.registry import DIALECTS
 from mortise_gateway.gateway import Gateway
-from mortise_gateway.generation.pipeline import generate
 from mortise_gateway.http.body import read_body, read_request
 from mortise_gateway.http.description import Description
 from mortise_gateway.http.front import Front
 from mortise_gateway.http.models import ModelCard, ModelList, model_card
 from mortise_gateway.http.replies import GeneratedResponse, as_request_error, error_response, json_response
-from mortise_gateway.preflight import Preflight, PreflightRequest, preflight
+from mortise_gateway.preflight import Preflight, PreflightRequest
 from mortise_gateway.reply import Reply
 from mortise_gateway.schema_inference import InferenceRequest, Inferred, infer_schema
+from mortise_gateway.upstreams.backend import UpstreamBackend
 
 
 class Health(TypedDict):
@@ -51,7 +52,19 @@ def admin_app(gateway: Gateway) -> ASGIApp:
 
     @app.get("/load")
     async def requests_in_flight() -> Response:
-        return json_response({"models": {name: pool.load.recent_peak for name, pool in gateway.catalog.pools.items()}})
+        return json_response(
+            {"models": {name: each.load.recent_peak for name, each in gateway.catalog.backends.items()}}
+        )
+
+    @app.get("/upstreams/{name}")
+    async def upstream_health(name: str) -> Response:
+        backend = gateway.catalog.backends.get(name)
+        reason, message, generation = "NotListed", "The gateway does not know this upstream yet.", 0
+        if isinstance(backend, UpstreamBackend):
+            generation, (reason, message) = backend.deployment.generation, await backend.health()
+        return json_response(
+            {"ready": reason == "Reachable", "reason": reason, "message": message, "generation": generation}
+        )
 
     return Front(app, api_key=None)
 
@@ -84,10 +97,10 @@ async def _on_error(request: Request, error: Exception) -> Response:
 def _add_dialect(app: FastAPI, description: Description, gateway: Gateway, dialect: Dialect) -> None:
     async def answer(http: Request) -> Response:
         body, request = await read_request(http, dialect.body)
-        pool = gateway.catalog.resolve(request.model)
-        encoder = body.encoder(Reply(pool.deployment.name, len(request.prompts), request.choices_per_prompt))
-        batches = generate(request, http.scope["request_id"], pool, gateway.grammars)
-        return GeneratedResponse(batches, encoder, gateway.giving_up, stream=request.stream)
+        backends = gateway.catalog.with_fallbacks(request.model)
+        reply = Reply(backends[0].deployment.name, len(request.prompts), request.choices_per_prompt)
+        batches = generate_with_any(backends, request, http.scope["request_id"], reply)
+        return GeneratedResponse(batches, body.encoder(reply), gateway.giving_up, stream=request.stream)
 
     operation = description.operation(dialect.whole, dialect.body, streams=dialect.streams)
     name = dialect.path.removeprefix("/v1").strip("/").replace("/", "_") or "root"
@@ -97,20 +110,22 @@ def _add_dialect(app: FastAPI, description: Description, gateway: Gateway, diale
 def _add_models(app: FastAPI, description: Description, gateway: Gateway) -> None:
     @app.get("/v1/models", **description.operation(ModelList))
     async def list_models() -> Response:
-        cards = [model_card(name, pool) for name, pool in gateway.catalog.by_name.items()]
+        cards = [model_card(name, backend) for name, backend in gateway.catalog.by_name.items()]
         return json_response(ModelList(object="list", data=cards))
 
     @app.get("/v1/models/{model:path}", **description.operation(ModelCard))
     async def describe_a_model(model: str) -> Response:
-        pool = gateway.catalog.resolve(model)
-        return json_response(model_card(model if model in gateway.catalog.by_name else pool.deployment.name, pool))
+        backend = gateway.catalog.resolve(model)
+        return json_response(
+            model_card(model if model in gateway.catalog.by_name else backend.deployment.name, backend)
+        )
 
 
 def _add_preflight(app: FastAPI, description: Description, gateway: Gateway) -> None:
     @app.post("/v1/grammars", **description.operation(Preflight, PreflightRequest))
     async def compile_a_constraint(request: Request) -> Response:
         body = await read_body(request, PreflightRequest)
-        return json_response(await preflight(body, gateway.catalog.resolve(body.model), gateway.grammars))
+        return json_response(await gateway.catalog.resolve(body.model).preflight(body.request(), body.samples))
 
 
 def _add_probes(app: FastAPI, description: Description, gateway: Gateway) -> None:

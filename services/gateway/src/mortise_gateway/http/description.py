@@ -18,6 +18,7 @@ _ERRORS = {
     413: "The body is too large.",
     422: "The model's output could not be made valid.",
     429: "The workers' queues are full.",
+    502: "The model's upstream failed.",
     503: "The model has no worker, or the compiler cannot be reached.",
 }
 

@@ -4,7 +4,8 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-from mortise_gateway.routing.pool import Pool
+from mortise_gateway.backends.backend import Backend
+from mortise_gateway.events import Means
 
 
 class Capabilities(TypedDict):
@@ -31,6 +32,7 @@ class ModelCard(TypedDict):
     context_length: int | None
     tool_format: str | None
     capabilities: Capabilities
+    means: dict[str, Means]
 
 
 class ModelList(TypedDict):
@@ -38,27 +40,27 @@ class ModelList(TypedDict):
     data: list[ModelCard]
 
 
-def model_card(name: str, pool: Pool) -> ModelCard:
-    deployment, model = pool.deployment, pool.last_model
-    chosen_format = None if deployment.spec.tool_format == "auto" else deployment.spec.tool_format
+def model_card(name: str, backend: Backend) -> ModelCard:
+    deployment, facts = backend.deployment, backend.facts
     return {
         "id": name,
         "object": "model",
         "created": deployment.created,
         "owned_by": "mortise",
         "root": deployment.name,
-        "ready": pool.has_workers,
-        "context_length": model.context_length if model else deployment.spec.context_length,
-        "tool_format": model.tool_format.name if model else chosen_format,
+        "ready": backend.ready,
+        "context_length": facts.context_length,
+        "tool_format": facts.tool_format,
         "capabilities": {
             "json": True,
             "json_schema": True,
             "regex": True,
             "choice": True,
             "grammar": True,
-            "tools": not (model and model.template_fault),
-            "parallel_tool_calls": model.tool_format.separator is not None if model else None,
-            "reasoning": model.thinks if model else None,
-            "logprobs": True,
+            "tools": facts.tools,
+            "parallel_tool_calls": facts.parallel_tool_calls,
+            "reasoning": facts.reasoning,
+            "logprobs": facts.logprobs,
         },
+        "means": facts.means,
     }

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncGenerator, Coroutine, Iterable
 from contextlib import aclosing
@@ -12,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from mortise_common.errors import RequestError, UnavailableError
 from mortise_gateway.dialects.dialect import Chunk, Encoder, error_body, to_json
-from mortise_gateway.generation.choice import Batch
+from mortise_gateway.events import Batch
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def json_response(body: object, status: int = 200, headers: dict[str, str] | Non
 def error_response(error: RequestError) -> Response:
     headers = {}
     if error.status in (429, 503):
-        headers["retry-after"] = str(_RETRY_AFTER_SECONDS)
+        headers["retry-after"] = str(math.ceil(error.retry_after or _RETRY_AFTER_SECONDS))
     elif error.status == 401:
         headers["www-authenticate"] = "Bearer"
     return json_response(error_body(error), error.status, headers)

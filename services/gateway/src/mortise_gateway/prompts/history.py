@@ -2,16 +2,16 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 from operator import itemgetter
 from string import Template
+from typing import Any
 
 from pydantic_core import from_json
 
 from mortise_gateway.prompts.chat_template import WireMessage
-from mortise_gateway.prompts.encoder import PromptEncoder
 from mortise_gateway.prompts.probe import Abilities
 from mortise_gateway.request import Message, PastCall
 from mortise_gateway.tool_formats.format import ToolFormat
@@ -23,10 +23,10 @@ _PARAGRAPH = "\n\n"
 class History:
     """Every string of the client's passes through `protect` here, before any markup is put around it."""
 
-    def __init__(self, form: ToolFormat, can: Abilities, encoder: PromptEncoder) -> None:
+    def __init__(self, form: ToolFormat, can: Abilities, protect: Callable[[Any], Any]) -> None:
         self._form = form
         self._can = can
-        self._protect = encoder.protect
+        self._protect = protect
 
     def messages(self, conversation: Sequence[Message], instructions: Sequence[str]) -> list[WireMessage]:
         """`instructions` are the gateway's own, already protected, and join the system prompt."""

@@ -66,7 +66,7 @@ class Prompter:
         instructions = [self._explain_tools(tools)] if tools and not can.tools else []
         if additions.schema is not None:
             instructions += self._explain_schema(additions.schema, messages, beside_tools=bool(tools))
-        turns = History(self._form, can, self._encoder).messages(messages, instructions)
+        turns = History(self._form, can, self._encoder.protect).messages(messages, instructions)
         return self._template.render(turns, tools if tools and can.tools else None, additions.thinking)
 
     def _describe(self, tool: Tool) -> dict[str, Any]:

@@ -14,6 +14,7 @@ class Deployment:
     # gRPC addresses of the workers that may be sent requests.
     addresses: frozenset[str]
     created: int = 0
+    generation: int = 0
 
 
 class Discovery(Protocol):
@@ -22,6 +23,9 @@ class Discovery(Protocol):
 
     async def wake(self, name: str) -> None:
         """Asks for a worker. Called again and again while requests wait for one."""
+
+    async def secret(self, name: str, key: str) -> str:
+        """Raises a LookupError that says why it cannot be read."""
 
 
 class FixedDiscovery:
@@ -35,3 +39,6 @@ class FixedDiscovery:
 
     async def wake(self, name: str) -> None:
         pass
+
+    async def secret(self, name: str, key: str) -> str:
+        raise LookupError("there are no Secrets outside a cluster, so set apiKeyVariable")

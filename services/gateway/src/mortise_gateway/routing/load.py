@@ -1,5 +1,6 @@
 """Counts a model's requests in flight, for the autoscaler."""
 
+import asyncio
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -13,11 +14,13 @@ class Load:
 
     def __init__(self) -> None:
         self._now = 0
+        self._idle = asyncio.Event()
         self._peaks: deque[tuple[int, int]] = deque(maxlen=_WINDOW_SECONDS + 1)
 
     @contextmanager
     def counted(self) -> Iterator[None]:
         self._now += 1
+        self._idle.clear()
         try:
             yield
         finally:
@@ -26,6 +29,12 @@ class Load:
                 peak = max(peak, self._peaks.pop()[1])
             self._peaks.append((second, peak))
             self._now -= 1
+            if not self._now:
+                self._idle.set()
+
+    async def idle(self) -> None:
+        if self._now:
+            await self._idle.wait()
 
     @property
     def recent_peak(self) -> int:

@@ -8,7 +8,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
 from mortise_common.errors import OverloadedError, UnavailableError
-from mortise_gateway.backends.worker import WorkerClient, WorkerLostError
+from mortise_gateway.backends.worker_client import WorkerClient, WorkerLostError
 from mortise_gateway.background import Background
 from mortise_gateway.model import Model
 from mortise_gateway.routing.affinity import pick

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
-from mortise_gateway.backends.worker import WorkerClient, WorkerLostError
+from mortise_gateway.backends.worker_client import WorkerClient, WorkerLostError
 from mortise_gateway.model import Model
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""Models behind someone else's OpenAI-compatible API. Its 200 is never trusted: the promise is kept here."""

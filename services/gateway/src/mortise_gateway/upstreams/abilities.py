@@ -1,0 +1,51 @@
+"""What one server really does. A provider's table says what to try, as a server answers 200 to what it ignores."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from mortise_gateway.upstreams.client import RefusedError, UpstreamClient
+from mortise_gateway.upstreams.deltas import Message
+from mortise_gateway.upstreams.providers import Fields, Provider, Spelling
+
+# No model would give this answer by itself.
+_WORD = "tenon7"
+_QUESTION = [{"role": "user", "content": "Say hello."}]
+_TOOL = {"name": _WORD, "description": "Says hello.", "parameters": {"type": "object", "properties": {}}}
+_OFFER = {"tools": [{"type": "function", "function": _TOOL}], "tool_choice": "auto"}
+# With room for a model that thinks first.
+_MOST_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Abilities:
+    spelling: Spelling
+    tools: bool
+
+    @classmethod
+    def claimed_by(cls, provider: Provider) -> "Abilities":
+        return cls(next(iter(provider.spellings), Spelling()), provider.tools)
+
+
+async def probe(client: UpstreamClient, provider: Provider, model: str) -> Abilities:
+    async def ask(max_tokens: int, fields: Fields | None = None) -> Message:
+        body = {"model": model, "messages": _QUESTION, "max_tokens": max_tokens, "temperature": 0, **(fields or {})}
+        with suppress(RefusedError):
+            for message in [message async for message in client.generate("/chat/completions", body)]:
+                return message
+        return Message()
+
+    async def holds(spelling: Spelling) -> bool:
+        reply = await ask(_MOST_TOKENS, spelling.choice([_WORD]))
+        return any(choice.text.strip() == _WORD for choice in reply.choices)
+
+    async def shows_tools() -> bool:
+        """A chat template that drops them leaves the prompt as short as it was."""
+        with_tools, without = (await ask(1, _OFFER)).usage, (await ask(1)).usage
+        return bool(with_tools and without and with_tools.prompt_tokens > without.prompt_tokens)
+
+    for spelling in provider.spellings:
+        if await holds(spelling):
+            break
+    else:
+        spelling = Spelling()
+    return Abilities(spelling, provider.tools and await shows_tools())

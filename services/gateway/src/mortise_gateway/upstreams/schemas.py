@@ -1,0 +1,108 @@
+"""Schemas as an upstream takes them. A slip here costs a retry and no more, as replies are held to the original."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mortise_gateway.request import Tool
+from mortise_grammar.constraint import Schema
+
+WRAPPED = "answer"
+
+_DEFINITIONS = ("$defs", "definitions")
+# OpenAI's subset for Structured Outputs. What is outside it, and only narrows, is left to the validator.
+_STRICT_KEYWORDS = frozenset(
+    {"type", "enum", "const", "$ref", "required", "title", "description", "pattern", "multipleOf"}
+    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minItems", "maxItems"}
+)
+_STRICT_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
+_STRUCTURE_OUTSIDE = frozenset(["allOf", "if", "prefixItems", "patternProperties", "dependentSchemas", "$dynamicRef"])
+_STRICT_LIMITS = {"properties": 5000, "enum": 1000, "characters": 120_000}
+_STRICT_DEPTH = 10
+
+
+class _OutsideError(Exception):
+    pass
+
+
+def strict_form(schema: Schema) -> dict[str, Any] | None:
+    """None if it has none. An optional member has none, because making it required would have the model invent it."""
+    if not isinstance(schema, dict) or schema.get("type") != "object" or "anyOf" in schema or "oneOf" in schema:
+        return None
+    totals = Counter[str]()
+    try:
+        strict = _strict(schema, 0, totals)
+    except _OutsideError:
+        return None
+    return strict if all(totals[name] <= limit for name, limit in _STRICT_LIMITS.items()) else None
+
+
+def _strict(schema: Any, depth: int, totals: Counter[str]) -> dict[str, Any]:
+    typed = isinstance(schema, dict) and not schema.keys().isdisjoint(["type", "anyOf", "oneOf", "$ref"])
+    if not typed or depth > _STRICT_DEPTH or not _STRUCTURE_OUTSIDE.isdisjoint(schema):
+        raise _OutsideError
+    strict = {key: value for key, value in schema.items() if key in _STRICT_KEYWORDS}
+    if schema.get("format") in _STRICT_FORMATS:
+        strict["format"] = schema["format"]
+    if options := schema.get("anyOf") or schema.get("oneOf"):
+        strict["anyOf"] = [_strict(option, depth, totals) for option in options]
+    for name in _DEFINITIONS & schema.keys():
+        strict[name] = {key: _strict(value, 0, totals) for key, value in schema[name].items()}
+    types = schema.get("type", ())
+    if "array" in types:
+        strict["items"] = _strict(schema.get("items"), depth + 1, totals)
+    if "object" in types:
+        members = schema.get("properties")
+        if members is None or set(schema.get("required", ())) != set(members):
+            raise _OutsideError
+        strict["properties"] = {key: _strict(value, depth + 1, totals) for key, value in members.items()}
+        strict |= {"required": list(members), "additionalProperties": False}
+    names, values = schema.get("properties", ()), schema.get("enum", ())
+    totals.update(properties=len(names), enum=len(values), characters=sum(len(str(each)) for each in (*names, *values)))
+    return {"$ref": strict["$ref"]} if "$ref" in strict and depth else strict
+
+
+def wrapped(schema: Schema) -> dict[str, Any]:
+    """For a server that enforces objects only."""
+    definitions: dict[str, Any] = {}
+    return _closed({WRAPPED: _embedded(schema, WRAPPED, definitions)}) | {"$defs": definitions}
+
+
+def calls_schema(tools: Sequence[Tool], *, parallel: bool) -> dict[str, Any]:
+    """For a server that enforces schemas, and knows nothing of tools."""
+    definitions: dict[str, Any] = {}
+    calls = []
+    for number, tool in enumerate(tools):
+        arguments = _embedded(tool.parameters.schema, f"tool{number}", definitions)
+        calls.append(_closed({"name": {"type": "string", "enum": [tool.name]}, "arguments": arguments}))
+    array = {"type": "array", "items": {"anyOf": calls}, "minItems": 1} | ({} if parallel else {"maxItems": 1})
+    return _closed({"calls": array}) | {"$defs": definitions}
+
+
+def _closed(members: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": members, "required": list(members), "additionalProperties": False}
+
+
+def _embedded(schema: Schema, name: str, definitions: dict[str, Any]) -> dict[str, str]:
+    """A reference to the schema. It and its own definitions go to the top, where every server can find them."""
+
+    def target(reference: str) -> str:
+        for keyword in _DEFINITIONS:
+            if reference.startswith(f"#/{keyword}/"):
+                return f"#/$defs/{name}_{reference.removeprefix(f'#/{keyword}/')}"
+        return f"#/$defs/{name}{reference[1:]}" if reference.startswith("#") else reference
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(moved, value))
+        if not isinstance(value, dict):
+            return value
+        return {
+            key: target(item) if key == "$ref" and isinstance(item, str) else moved(item) for key, item in value.items()
+        }
+
+    body = moved(schema) if isinstance(schema, dict) else {}
+    for keyword in _DEFINITIONS:
+        definitions |= {f"{name}_{key}": value for key, value in body.pop(keyword, {}).items()}
+    definitions[name] = {key: value for key, value in body.items() if key not in ("$schema", "$id")}
+    return {"$ref": f"#/$defs/{name}"}

@@ -1,0 +1,156 @@
+"""The ways to ask an upstream for what a request wants, strongest first."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from jinja2 import Template
+
+from mortise_gateway.events import Means
+from mortise_gateway.prompts.jinja import render
+from mortise_gateway.request import Answer, Tool, Tooling
+from mortise_gateway.tool_formats.format import ToolFormat
+from mortise_gateway.tool_formats.notations import to_json
+from mortise_gateway.upstreams.abilities import Abilities
+from mortise_gateway.upstreams.providers import Fields, Provider
+from mortise_gateway.upstreams.schemas import WRAPPED, calls_schema, strict_form, wrapped
+from mortise_grammar.constraint import Grammar, Json, Node, Regex, Schema, Text, walk
+
+_ANCHORS = re.compile(r"^\^|(?<!\\)\$$")
+
+
+@dataclass(frozen=True)
+class Tactic:
+    """`means` is None where nothing is asked but free text."""
+
+    means: Means | None = None
+    fields: Fields = field(default_factory=dict)
+    instructions: tuple[str, ...] = ()
+    # How calls come back: as the API's own, as the JSON of `calls_schema`, or as text in the tool format.
+    calls: Literal["native", "json", "text"] | None = None
+    # The answer is the one member of an object.
+    wrapped: bool = False
+
+
+@dataclass(frozen=True)
+class Tactics:
+    provider: Provider
+    can: Abilities
+    form: ToolFormat
+    tool_prompt: Template
+
+    def for_chat(self, tooling: Tooling, answer: Answer | None, *, show_schema: bool) -> Iterator[Tactic]:
+        answer = None if tooling.required else answer
+        ways = list(self._for_answer(answer.node, show_schema=show_schema)) if answer else [Tactic()]
+        if not tooling.callable:
+            yield from ways
+            return
+        # Elsewhere a response format would rule calls out, so the answer can only be asked for.
+        asked = replace(
+            ways[-1], instructions=tuple(f"If you call no function: {text}" for text in ways[-1].instructions)
+        )
+        if self.can.tools:
+            native, enforced = self._native_tools(tooling)
+            for way in [*ways[:-1], asked] if self.provider.tools_with_format else [asked]:
+                means = way.means or "enforcement"
+                weakest = "tool_calling" if means == "enforcement" and not enforced else means
+                yield replace(way, means=weakest, fields=way.fields | native, calls="native")
+        if tooling.required and (
+            fields := self.can.spelling.schema(calls_schema(tooling.callable, parallel=tooling.parallel))
+        ):
+            listed = "\n".join(to_json(_function(tool)) for tool in tooling.callable)
+            layout = '{"calls": [{"name": …, "arguments": {…}}]}'
+            yield Tactic(
+                "enforcement", fields, (f"You can call these functions:\n{listed}\nReply in JSON: {layout}",), "json"
+            )
+        yield Tactic("prompt", {}, (self._explain_tools(tooling), *asked.instructions), "text")
+
+    def for_raw_prompt(self, answer: Answer | None) -> Iterator[Tactic]:
+        """The prompt cannot be added to, so what the server does not enforce can only be checked."""
+        if answer and (fields := self._enforcing(answer.node)):
+            yield Tactic("enforcement", fields)
+        yield Tactic("prompt" if answer else None)
+
+    def _for_answer(self, node: Node, *, show_schema: bool) -> Iterator[Tactic]:
+        wanted = _describe(node)
+        shown = (f"Reply with {wanted}",) if show_schema or not isinstance(node, Json) else ()
+        if fields := self._enforcing(node):
+            yield Tactic("enforcement", fields, shown)
+        elif (schema := _as_schema(node)) is not None and (fields := self.can.spelling.schema(wrapped(schema))):
+            yield Tactic("enforcement", fields, (f'Reply in JSON, where "{WRAPPED}" is {wanted}',), wrapped=True)
+        # JSON mode gives an object, and OpenAI refuses it unless the word JSON is in the prompt.
+        if self.provider.json_mode and isinstance(node, Json) and _is_object(node):
+            yield Tactic("json_mode", {"response_format": {"type": "json_object"}}, (f"Reply with {wanted}",))
+        yield Tactic("prompt", {}, (f"Reply with one fenced code block, and nothing else. In it, write {wanted}",))
+
+    def _enforcing(self, node: Node) -> Fields | None:
+        spelling = self.can.spelling
+        match node:
+            case Json():
+                return spelling.schema(_as_schema(node) or {})
+            case Regex():
+                return spelling.regex(node.pattern)
+            case Grammar():
+                return spelling.grammar(node.definition)
+        return spelling.choice(_options(node))
+
+    def _native_tools(self, tooling: Tooling) -> tuple[Fields, bool]:
+        """And whether the server holds the arguments. Only the callable tools go, as not all know a named choice."""
+        functions = [_function(tool) for tool in tooling.callable]
+        if self.provider.strict_tools:
+            for function in functions:
+                if strict := strict_form(function["parameters"]):
+                    function |= {"parameters": strict, "strict": True}
+        fields: Fields = {
+            "tools": [{"type": "function", "function": function} for function in functions],
+            "tool_choice": "required" if tooling.required else "auto",
+        }
+        if not tooling.parallel:
+            fields["parallel_tool_calls"] = False
+        return fields, all("strict" in each for each in functions) if self.provider.strict_tools else tooling.required
+
+    def _explain_tools(self, tooling: Tooling) -> str:
+        variables = {
+            "tools": [{"type": "function", "function": _function(tool)} for tool in tooling.callable],
+            "example": self.form.write([("function_name", {"argument_name": "value"})]),
+            "parallel": tooling.parallel and self.form.separator is not None,
+        }
+        return render(self.tool_prompt, variables).strip() + (
+            "\nThis time, you must call one." if tooling.required else ""
+        )
+
+
+def _function(tool: Tool) -> dict[str, Any]:
+    return {"name": tool.name, "description": tool.description, "parameters": _as_schema(tool.parameters)}
+
+
+def _options(node: Node) -> list[str]:
+    return [option.text for option in walk(node) if isinstance(option, Text)]
+
+
+def _is_object(node: Json) -> bool:
+    return node.object_only or (isinstance(node.schema, dict) and node.schema.get("type") == "object")
+
+
+def _as_schema(node: Node) -> Schema | None:
+    match node:
+        case Json():
+            schema = node.schema if isinstance(node.schema, dict) else {}
+            return {"type": "object"} | schema if node.object_only and "type" not in schema else schema
+        case Regex():
+            return {"type": "string", "pattern": f"^(?:{_ANCHORS.sub('', node.pattern)})$"}
+        case Grammar():
+            return None
+    return {"type": "string", "enum": _options(node)}
+
+
+def _describe(node: Node) -> str:
+    match node:
+        case Json():
+            return f"JSON that fits this schema:\n{to_json(_as_schema(node))}"
+        case Regex():
+            return f"text that this regular expression matches in full:\n{node.pattern}"
+        case Grammar():
+            return f"text in this grammar:\n{node.definition}"
+    return "exactly one of these:\n" + "\n".join(_options(node))

@@ -1,0 +1,247 @@
+"""Local stand-ins for the servers that cannot run here. Each refuses, ignores and words things as its own docs say.
+
+Their model knows the right answer: `wanted`. It gives it at once where the server enforces something. Where it is only
+asked, it chatters first, and gets it right after a complaint. A test can script other replies instead.
+"""
+
+import json
+import re
+import threading
+from collections import deque
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+KEY = "sk-upstream-0123456789"
+USAGE = {"prompt_tokens": 10, "completion_tokens": 5}
+OPENAI_FIELDS = {"model", "messages", "stream", "stop", "temperature", "top_p", "frequency_penalty", "presence_penalty"}
+OPENAI_FIELDS |= {"response_format", "tools", "tool_choice", "parallel_tool_calls", "logprobs", "top_logprobs"}
+
+
+@dataclass
+class Reply:
+    content: str | list = ""
+    calls: list = field(default_factory=list)
+    finish: str | None = "stop"
+    extra: dict = field(default_factory=dict)
+    # After the content, a stream waits for the gateway to hang up.
+    hang: bool = False
+
+
+@dataclass
+class Failure:
+    status: int
+    body: object = ""
+    headers: dict = field(default_factory=dict)
+
+
+def openai_error(message, status=400, **headers):
+    return Failure(status, {"error": {"message": message, "type": "invalid_request_error"}}, headers)
+
+
+class Generic:
+    """Takes anything, and enforces nothing."""
+
+    has_tools = False
+
+    def refusal(self, body):
+        return None
+
+    def enforced(self, body):
+        """The kind of constraint that it holds for this request, and its value."""
+        return
+
+
+class OpenAi(Generic):
+    has_tools = True
+    fields = OPENAI_FIELDS | {"max_completion_tokens", "seed", "logit_bias", "stream_options", "reasoning_effort"}
+
+    def refusal(self, body):
+        form = body.get("response_format", {})
+        strict = [tool["function"]["parameters"] for tool in body.get("tools", ()) if tool["function"].get("strict")]
+        strict += [form["json_schema"]["schema"]] if form.get("json_schema", {}).get("strict") else []
+        if unknown := body.keys() - self.fields:
+            return self.error(f"Unrecognized request argument supplied: {unknown.pop()}")
+        if form.get("type") == "json_object" and "json" not in json.dumps(body["messages"]).lower():
+            return self.error("'messages' must contain the word 'json' in some form")
+        if any(schema.get("type") != "object" or not is_strict(schema) for schema in strict):
+            return self.error("Invalid schema for response_format")
+        return None
+
+    def error(self, message):
+        return openai_error(message)
+
+    def enforced(self, body):
+        form = body.get("response_format")
+        return form and ("json", form.get("json_schema", {}).get("schema", {}))
+
+
+class Mistral(OpenAi):
+    fields = OPENAI_FIELDS | {"max_tokens", "random_seed", "top_k", "repetition_penalty", "reasoning_effort"}
+
+    def refusal(self, body):
+        ids = [call["id"] for message in body["messages"] for call in message.get("tool_calls", ())]
+        if not all(re.fullmatch("[A-Za-z0-9]{9}", each) for each in ids):
+            return self.error("Tool call id must be a-z, A-Z, 0-9, with a length of 9.")
+        return super().refusal(body)
+
+    def error(self, message):
+        return Failure(422, {"object": "error", "message": {"detail": [{"msg": message}]}})
+
+
+class Vllm(Generic):
+    has_tools = True
+
+    def enforced(self, body):
+        return next(iter(body.get("structured_outputs", {}).items()), None)
+
+
+class OlderVllm(Generic):
+    def refusal(self, body):
+        message = '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set'
+        return Failure(400, {"object": "error", "message": message}) if "tools" in body else None
+
+    def enforced(self, body):
+        return next(((name.removeprefix("guided_"), body[name]) for name in body if name.startswith("guided_")), None)
+
+
+class Tgi(Generic):
+    def refusal(self, body):
+        if "logit_bias" in body or body.get("top_p", 0.5) >= 1 or {"tools", "response_format"} <= body.keys():
+            return Failure(422, {"error": "Input validation error", "error_type": "validation"})
+        return None
+
+    def enforced(self, body):
+        form = body.get("response_format")
+        return form and (form["type"], form["value"])
+
+
+def is_strict(schema):
+    members = schema.get("properties", {})
+    closed = schema.get("additionalProperties") is False and set(schema.get("required", ())) == set(members)
+    parts = [*members.values(), *schema.get("$defs", {}).values(), *schema.get("anyOf", ())]
+    parts += [schema["items"]] if "items" in schema else []
+    plain = schema.keys().isdisjoint(["allOf", "oneOf", "not", "if", "uniqueItems", "default"])
+    return plain and (closed or schema.get("type") != "object") and all(map(is_strict, parts))
+
+
+BEHAVIOURS = {
+    "openai": ("openai", OpenAi()),
+    "mistral": ("mistral", Mistral()),
+    "vllm": ("vllm", Vllm()),
+    "older-vllm": ("vllm", OlderVllm()),
+    "oldest-vllm": ("vllm", Generic()),
+    "tgi": ("tgi", Tgi()),
+    "plain": ("generic", Generic()),
+}
+
+
+class Fakes(ThreadingHTTPServer):
+    """Serves each of BEHAVIOURS at /NAME/v1."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.hanging, self.hung_up = threading.Event(), threading.Event()
+        self.script()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *details):
+        self.shutdown()
+        super().__exit__(*details)
+
+    def script(self, *replies, wanted=None):
+        self.replies = deque(Reply(reply) if isinstance(reply, str) else reply for reply in replies)
+        self.wanted, self.requests, self.headers = wanted, [], []
+        self.hanging.clear()
+        self.hung_up.clear()
+
+    def answer(self, behaviour, body):
+        if self.replies:
+            return self.replies.popleft()
+        kind, value = behaviour.enforced(body) or (None, None)
+        if self.wanted is None:  # a probe
+            return Reply(value[0] if kind == "choice" else value if kind == "regex" else "Hello!")
+        if isinstance(self.wanted, tuple):
+            return self._call(behaviour, body, kind)
+        if kind == "json" and "answer" in value.get("properties", ()):
+            is_text = value["$defs"]["answer"].get("type") == "string"
+            return Reply(f'{{"answer": {json.dumps(self.wanted) if is_text else self.wanted}}}')
+        if kind:
+            return Reply(self.wanted)
+        return Reply(f"Here it is:\n```text\n{self.wanted}\n```\nEnjoy!" if _complained(body) else "Happy to help!")
+
+    def _call(self, behaviour, body, kind):
+        name, arguments = self.wanted
+        written = f'{{"name": "{name}", "arguments": {arguments}}}'
+        if behaviour.has_tools and "tools" in body:
+            return Reply(calls=[self.wanted], finish="tool_calls")
+        if kind:
+            return Reply(f'{{"calls": [{written}]}}')
+        return Reply(f"<tool_call>\n{written}\n</tool_call>" if _complained(body) else "Happy to help!")
+
+
+def _complained(body):
+    return "not valid" in body["messages"][-1]["content"]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        self._fail(openai_error("Wrong key", 401) if self.headers["authorization"] != f"Bearer {KEY}" else Failure(404))
+
+    def do_POST(self):
+        fakes, (_, behaviour) = self.server, BEHAVIOURS[self.path.split("/")[1]]
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        fakes.requests.append(body)
+        fakes.headers.append(self.headers)
+        reply = behaviour.refusal(body) or fakes.answer(behaviour, body)
+        if isinstance(reply, Failure):
+            self._fail(reply)
+        elif body.get("stream"):
+            self._stream(reply)
+        else:
+            message = {"content": reply.content or None, "tool_calls": _calls(reply) or None} | reply.extra
+            said = {"text": reply.content} if "prompt" in body else {"message": message}
+            usage = USAGE | ({"prompt_tokens": 99} if behaviour.has_tools and "tools" in body else {})
+            self._fail(Failure(200, {"choices": [said | {"finish_reason": reply.finish}], "usage": usage}))
+
+    def _fail(self, failure):
+        self.send_response(failure.status)
+        for name, value in failure.headers.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        self.wfile.write((failure.body if isinstance(failure.body, str) else json.dumps(failure.body)).encode())
+
+    def _stream(self, reply):
+        def send(delta, finish=None, **more):
+            chunk = {"choices": [{"delta": delta, "finish_reason": finish}], **more}
+            self.wfile.write(f": ping\r\ndata: {json.dumps(chunk, ensure_ascii=False)}\r\n\r\n".encode())
+
+        self._fail(Failure(200, headers={"content-type": "text/event-stream"}))
+        send({"role": "assistant"} | reply.extra)
+        for piece in re.findall(r"(?s).{1,5}", reply.content):
+            send({"content": piece})
+        for index, call in enumerate(_calls(reply)):
+            arguments = call["function"].pop("arguments")
+            send({"tool_calls": [call | {"index": index}]})
+            for piece in re.findall(r"(?s).{1,5}", arguments):
+                send({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
+        if reply.hang:
+            self.server.hanging.set()
+            self.rfile.read(1)
+            self.server.hung_up.set()
+        elif reply.finish:
+            send({}, reply.finish, usage=USAGE)
+            self.wfile.write(b"data: [DONE]\n\n")
+
+
+def _calls(reply):
+    functions = ({"name": name, "arguments": arguments} for name, arguments in reply.calls)
+    return [{"id": f"call_{index}", "function": function} for index, function in enumerate(functions)]
