@@ -19,9 +19,9 @@ host.limit_spinning()
 
 import torch  # noqa: E402
 
+from mortise_model.files import ModelFiles  # noqa: E402
 from mortise_worker.loading import load_model  # noqa: E402
 from mortise_worker.model.architecture import Architecture  # noqa: E402
-from mortise_worker.model.files import ModelFiles  # noqa: E402
 from mortise_worker.runners.base import PAGE_TOKENS, Chunk  # noqa: E402
 from mortise_worker.settings import ModelSettings  # noqa: E402
 

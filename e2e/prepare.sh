@@ -61,7 +61,8 @@ wheels() {
   local inputs
   inputs=$(python -c 'import tomllib, importlib.metadata as installed
 settings = tomllib.load(open("pyproject.toml", "rb"))
-services = (needs for extra, needs in settings["project"]["optional-dependencies"].items() if extra not in ("dev", "bench"))
+unused = ("dev", "bench", "sidecar")
+services = (needs for extra, needs in settings["project"]["optional-dependencies"].items() if extra not in unused)
 wanted = sum(services, settings["build-system"]["requires"] + settings["project"]["dependencies"])
 torch = "torch==" + installed.version("torch").partition("+")[0]
 print(torch, *(need for need in wanted if not need.startswith("mortise-serve")), sep="\n")')

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the container images with Docker or buildah.
-# IMAGES       which of gateway, compiler, operator, worker and worker-cuda (all but the last)
+# IMAGES       which of gateway, compiler, operator, worker, worker-cuda and sidecar (the first four)
 # REGISTRY     the prefix of the image names (localhost/mortise)
 # TAG          their tag (the project's version)
 # PUSH         1 pushes each image once it is built
@@ -32,7 +32,8 @@ for name in ${IMAGES:-gateway compiler operator worker}; do
     operator) flags=(--file operator/Dockerfile) ;;
     worker) flags=(--file services/worker/Dockerfile) ;;
     worker-cuda) flags=(--file services/worker/Dockerfile --build-arg TORCH_BACKEND=) ;;
-    *) echo "There is no image '$name': choose from gateway, compiler, operator, worker and worker-cuda." >&2; exit 2 ;;
+    sidecar) flags=(--file services/vllm-sidecar/Dockerfile) ;;
+    *) echo "There is no image '$name': choose from gateway, compiler, operator, worker, worker-cuda and sidecar." >&2; exit 2 ;;
   esac
   for argument in BASE_IMAGE INDEX_FLAGS; do
     [[ -z ${!argument:-} ]] || flags+=(--build-arg "$argument=${!argument}")

@@ -12,6 +12,7 @@ from mortise_operator.children import ChildRefusedError, Children
 from mortise_operator.gateways import Gateways, Load
 from mortise_operator.plan import Observed, Plan, Warmth, plan
 from mortise_operator.reporting import Event, publish_status, record
+from mortise_operator.upstreams import UpstreamWatch, plan_upstream
 from mortise_operator.workers import WorkerDefaults
 
 _WARMUP_RETRY_SECONDS = 3
@@ -34,6 +35,7 @@ class Reconciler:
         self._proving = False
         self._warmth: Warmth | None = None
         self._warming: asyncio.Task[None] | None = None
+        self._watch: UpstreamWatch | None = None
 
     @property
     def autoscales(self) -> bool:
@@ -43,7 +45,10 @@ class Reconciler:
         self._seen = seen
         self._demand = self._recommend(seen)
         now = datetime.now(UTC)
-        planned = plan(seen, self._defaults, self._demand, self._warmth, now)
+        if watch := self._watch_upstream(seen):
+            planned = plan_upstream(seen, watch.reach, self._warmth, now)
+        else:
+            planned = plan(seen, self._defaults, self._demand, self._warmth, now)
         self._proving = planned.proving
         try:
             await self._apply(seen, planned)
@@ -63,6 +68,17 @@ class Reconciler:
     def close(self) -> None:
         if self._warming:
             self._warming.cancel()
+        if self._watch:
+            self._watch.close()
+
+    def _watch_upstream(self, seen: Observed) -> UpstreamWatch | None:
+        generation = seen.model["metadata"]["generation"]
+        if self._watch and self._watch.generation != generation:
+            self._watch.close()
+            self._watch = None
+        if seen.spec.upstream and not self._watch:
+            self._watch = UpstreamWatch(self._gateways, seen.name, generation, self._poke)
+        return self._watch
 
     def _recommend(self, seen: Observed) -> int:
         if seen.spec.autoscaling is None:
@@ -79,6 +95,8 @@ class Reconciler:
         for resource, desired in planned.children.items():
             if outcome := await self._children.ensure(resource, desired, seen.children.get(resource)):
                 await record(self._client, seen.model, Event(outcome, f"{resource.kind} {desired['metadata']['name']}"))
+        for resource in seen.children.keys() - planned.children.keys():
+            await self._children.remove(resource, seen.children[resource])
         if planned.seed_replicas is not None:
             version = {"resourceVersion": seen.model["metadata"]["resourceVersion"]}
             patch = {"metadata": version, "spec": {"replicas": planned.seed_replicas}}

@@ -5,6 +5,7 @@ While the API server is away the last picture stands, so requests are still serv
 """
 
 import asyncio
+import base64
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -25,6 +26,7 @@ from mortise_gateway.routing.discovery import Deployment
 logger = logging.getLogger(__name__)
 
 ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+_SECRETS = Resource("v1", "Secret", "secrets")
 _RELIST_SECONDS = 30
 _PAUSE_SECONDS = 1.0
 
@@ -55,6 +57,20 @@ class KubernetesDiscovery:
             await self._client.patch(MODEL_DEPLOYMENTS, name, patch)
         except KubernetesError as error:
             logger.warning("cannot wake %s: %s", name, error)
+
+    async def secret(self, name: str, key: str) -> str:
+        try:
+            found = await self._client.get(_SECRETS, name)
+        except KubernetesError as error:
+            causes = {403: "is not listed in the chart's gateway.upstreamSecrets", 404: "does not exist"}
+            cause = causes.get(error.status or 0, f"cannot be read: {error}")
+            raise LookupError(f"the Secret {name} {cause}") from None
+        if (encoded := (found.get("data") or {}).get(key)) is None:
+            raise LookupError(f"the Secret {name} has no key {key!r}")
+        try:
+            return base64.b64decode(encoded).decode().strip()
+        except ValueError:
+            raise LookupError(f"{key!r} of the Secret {name} is not text") from None
 
     async def _mirror(self, resource: Resource, selector: str, changed: Callable[[], None]) -> None:
         failing = False
@@ -88,11 +104,9 @@ class KubernetesDiscovery:
         picture = []
         for key, model in models.items():
             if (spec := self._specs[key]) is not None:
-                name, created = (
-                    model["metadata"]["name"],
-                    datetime.fromisoformat(model["metadata"]["creationTimestamp"]),
-                )
-                picture.append(Deployment(name, spec, frozenset(addresses[name]), int(created.timestamp())))
+                name, generation = model["metadata"]["name"], model["metadata"]["generation"]
+                created = int(datetime.fromisoformat(model["metadata"]["creationTimestamp"]).timestamp())
+                picture.append(Deployment(name, spec, frozenset(addresses[name]), created, generation))
         return sorted(picture, key=lambda deployment: (deployment.created, deployment.name))
 
 
