@@ -1,6 +1,6 @@
 """Runs the sidecar's and the system's tests through a real vLLM, started with the operator's own arguments.
 
-    python -m e2e.real_vllm [--vllm PROGRAM] [ARGUMENTS FOR PYTEST]
+    python -m e2e.real_vllm [--vllm PROGRAM | --url URL] [ARGUMENTS FOR PYTEST]
 
 It needs no cluster, and is not part of `make e2e`. A CPU build will do.
 """
@@ -9,6 +9,7 @@ import argparse
 import os
 import subprocess
 import sys
+from contextlib import contextmanager, nullcontext
 
 from mortise_common.spec import ModelDeploymentSpec
 from mortise_operator import vllm
@@ -21,25 +22,31 @@ SPEC = ModelDeploymentSpec.model_validate(
         "dtype": "bfloat16",
         "contextLength": 4096,
         "maxBatchSize": 16,
-        "kvCacheSize": "1Gi",
         "vllm": {"args": ["--enforce-eager"]},
     }
 )
 TESTS = ["tests/sidecar/test_replies.py", "tests/system/test_recorded.py"]
 
 
+@contextmanager
+def started(program):
+    port = free_port()
+    print("Starting vLLM, which takes minutes on a small machine.", flush=True)
+    with Process(program, "serve", *vllm.arguments(SPEC, port), env={"VLLM_HOST_IP": "127.0.0.1"}) as server:
+        server.wait_until(lambda: "startup complete" in server.output, seconds=1800)
+        server.wait_until(lambda: subprocess.run(vllm.health_check(port), capture_output=True).returncode == 0)
+        yield f"http://127.0.0.1:{port}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--vllm", default="vllm", help="the program, from an environment of its own")
+    parser.add_argument("--url", help=f"or a vLLM that already serves {MODEL}, with a context of 4096")
     options, for_pytest = parser.parse_known_args()
-    port = free_port()
-    print("Starting vLLM, which takes minutes on a small machine.", flush=True)
-    with Process(options.vllm, "serve", *vllm.arguments(SPEC, port), env={"VLLM_HOST_IP": "127.0.0.1"}) as server:
-        server.wait_until(lambda: "startup complete" in server.output, seconds=1800)
-        server.wait_until(lambda: subprocess.run(vllm.health_check(port), capture_output=True).returncode == 0)
+    with nullcontext(options.url) if options.url else started(options.vllm) as url:
         # With this variable, the `mortise serve` and `mortise sidecar` that the tests start use that server.
         command = [sys.executable, "-m", "pytest", "--timeout=1800", *TESTS, *for_pytest]
-        return subprocess.call(command, env=os.environ | {"MORTISE_VLLM_URL": f"http://127.0.0.1:{port}"})
+        return subprocess.call(command, env=os.environ | {"MORTISE_VLLM_URL": url})
 
 
 if __name__ == "__main__":
