@@ -3,8 +3,11 @@
 import pytest
 
 from tests.support.contract import assert_contract, choices_of, error_of, events_of
+from tests.support.processes import MODEL
 from tests.support.server import CHAT, function, json_schema
 from tests.system.test_recorded import BUDGET_FIELDS, CASES, RECORDED, send_together
+from tests.upstreams.conftest import gateway_for, upstream
+from tests.upstreams.llama import llama_server
 
 GATE = {"type": "object", "properties": {"open": {"$ref": "#/$defs/Flag"}}, "required": ["open"]}
 GATE["$defs"] = {"Flag": {"type": "boolean", "default": False}}
@@ -36,6 +39,16 @@ MEANS = {
     "plain": PROMPTED,
 }
 REAL = ("worker", "llamacpp", "generic")
+
+
+@pytest.fixture(scope="module")
+def gateway(fakes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("backends")
+    worker = {"metadata": {"name": "worker"}, "spec": {"model": MODEL, "kvCacheSize": "64Mi", "contextLength": 1024}}
+    with llama_server(folder) as url:
+        real = worker, upstream("llamacpp", url, "llamacpp"), upstream("generic", f"{url}/v1/")
+        with gateway_for(fakes, folder, *real) as server:
+            yield server
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["buffered", "streamed"])

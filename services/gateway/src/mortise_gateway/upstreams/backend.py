@@ -8,15 +8,13 @@ from contextlib import aclosing, suppress
 from functools import partial
 
 from cachetools import LRUCache
-from jinja2 import TemplateSyntaxError
 
-from mortise_common.errors import InvalidRequestError, RequestError
+from mortise_common.errors import InvalidConstraintError, InvalidRequestError, RequestError
 from mortise_gateway.backends.backend import Facts
 from mortise_gateway.background import Background, in_thread_if
 from mortise_gateway.events import Batch
 from mortise_gateway.generation.merge import merge
 from mortise_gateway.preflight import Preflight, Verdict
-from mortise_gateway.prompts.jinja import compile_template, packaged_template
 from mortise_gateway.request import Answer, Conversation, RawPrompt, Request, Tool, Tooling
 from mortise_gateway.routing.discovery import Deployment
 from mortise_gateway.routing.load import Load
@@ -69,7 +67,7 @@ class UpstreamBackend:
     def facts(self) -> Facts:
         means = {}
         if self._can:
-            tactics = Tactics(self._provider, self._can, self._form, packaged_template(self._form.prompt))
+            tactics = Tactics(self._provider, self._can, self._form, tool_prompt=None)
             tool = (Tool("sample", "", _FLAG),)
             asks = {kind: (Tooling(), Answer(node, "sample")) for kind, node in _SAMPLES.items()}
             for kind, (tooling, answer) in (asks | {"tools": (Tooling(tool, tool), None)}).items():
@@ -95,9 +93,8 @@ class UpstreamBackend:
 
     async def preflight(self, request: Request, samples: Sequence[str]) -> Preflight:
         """There is no mask to ask, so a sample is allowed when it is valid."""
-        known = self._validators.currsize
+        known = set(self._validators)
         key, validators = await self._validators_for(request)
-        cache_hit = self._validators.currsize == known
         best = next(self._ladder(await self._tactics(), request.prompts[0], request))
         verdicts: list[Verdict] = []
         for sample in samples:
@@ -113,7 +110,7 @@ class UpstreamBackend:
             verdicts.append({"allowed": reason is None, "valid": reason is None, "reason": reason})
         return {
             "key": key.hex(),
-            "cache": "hit" if cache_hit else "miss",
+            "cache": "hit" if key in known else "miss",
             "tier": "upstream" if best.means == "enforcement" else "validated",
             "checked": [],
             "samples": verdicts,
@@ -160,11 +157,7 @@ class UpstreamBackend:
 
     async def _tactics(self) -> Tactics:
         source = self.deployment.spec.tool_prompt_template
-        try:
-            tool_prompt = compile_template(source) if source else packaged_template(self._form.prompt)
-        except TemplateSyntaxError as error:
-            raise InvalidRequestError(f"This model's toolPromptTemplate has a mistake: {error}", "model") from None
-        return Tactics(self._provider, self._can or await self._probed(), self._form, tool_prompt)
+        return Tactics(self._provider, self._can or await self._probed(), self._form, source)
 
     async def _probed(self) -> Abilities:
         async with self._probing:
@@ -182,7 +175,13 @@ class UpstreamBackend:
         encoded = await in_thread_if(request.large, constraint.encode)
         if entry := self._validators.get(key := hashlib.sha256(encoded).digest()):
             return key, entry[0]
-        validators = await asyncio.to_thread(Validators, constraint)
+        try:
+            validators = await asyncio.to_thread(Validators, constraint)
+            for rule in rules:
+                if isinstance(rule.node, Grammar):
+                    await validators.check(rule, "")  # a grammar is first read in a check, where it can be killed
+        except InvalidConstraintError as error:
+            raise InvalidConstraintError(f"{error.param}: {error}", error.param) from None
         if (size := len(encoded) + 1024) <= _VALIDATOR_BYTES:
             self._validators[key] = validators, size
         return key, validators

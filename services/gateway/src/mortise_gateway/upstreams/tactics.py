@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Literal
 
-from jinja2 import Template
+from jinja2 import TemplateSyntaxError
 
+from mortise_common.errors import InvalidRequestError
 from mortise_gateway.events import Means
-from mortise_gateway.prompts.jinja import render
+from mortise_gateway.prompts.jinja import RenderError, compile_template, packaged_template, render
 from mortise_gateway.request import Answer, Tool, Tooling
 from mortise_gateway.tool_formats.format import ToolFormat
 from mortise_gateway.tool_formats.notations import to_json
@@ -18,6 +20,7 @@ from mortise_gateway.upstreams.schemas import WRAPPED, calls_schema, strict_form
 from mortise_grammar.constraint import Grammar, Json, Node, Regex, Schema, Text, walk
 
 _ANCHORS = re.compile(r"^\^|(?<!\\)\$$")
+_compiled = lru_cache(64)(compile_template)
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,8 @@ class Tactics:
     provider: Provider
     can: Abilities
     form: ToolFormat
-    tool_prompt: Template
+    # Jinja, instead of the tool format's own.
+    tool_prompt: str | None
 
     def for_chat(self, tooling: Tooling, answer: Answer | None, *, show_schema: bool) -> Iterator[Tactic]:
         answer = None if tooling.required else answer
@@ -116,9 +120,12 @@ class Tactics:
             "example": self.form.write([("function_name", {"argument_name": "value"})]),
             "parallel": tooling.parallel and self.form.separator is not None,
         }
-        return render(self.tool_prompt, variables).strip() + (
-            "\nThis time, you must call one." if tooling.required else ""
-        )
+        try:
+            template = _compiled(self.tool_prompt) if self.tool_prompt else packaged_template(self.form.prompt)
+            text = render(template, variables).strip()
+        except (TemplateSyntaxError, RenderError) as error:
+            raise InvalidRequestError(f"tools: this model's toolPromptTemplate fails: {error}", "tools") from None
+        return f"{text}\nThis time, you must call one." if tooling.required else text
 
 
 def _function(tool: Tool) -> dict[str, Any]:
