@@ -50,10 +50,9 @@ async def main() -> bool:
         pairs = [[await milliseconds(http, url, body) for url in (gateway.url, upstream)] for body in bodies]
     await runner.cleanup()
     through, direct = (statistics.quantiles(side, n=100) for side in zip(*pairs[100:], strict=True))
-    rows = [
-        [name, *(f"{ms:.2f} ms" for ms in (through[at], direct[at], through[at] - direct[at]))]
-        for name, at in (("Median", 49), ("p99", 98))
-    ]
+    rows = []
+    for name, at in (("Median", 49), ("p99", 98)):
+        rows.append([name, *(f"{ms:.2f} ms" for ms in (through[at], direct[at], through[at] - direct[at]))])
     print_table(["", "Through the gateway", "Direct", "Added"], rows)
     return through[49] - direct[49] < TARGET_MILLISECONDS
 
