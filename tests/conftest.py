@@ -1,7 +1,12 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.processes import redis_server
+
+# Triton decides as it is imported, which transformers does long before the tests of the kernels.
+os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -39,9 +39,9 @@ def model_flags(command: Command) -> Command:
             flag("--device", help="A torch device, such as cpu or cuda:1. By default the GPU, if there is one."),
             flag(
                 "--runner",
-                type=click.Choice(["auto", "native", "reference"]),
+                type=click.Choice(["auto", "native", "cuda", "reference"]),
                 default="auto",
-                help="What runs the model. `auto` is the native runner where it can be used.",
+                help="What runs the model. `auto` is `native` on a CPU and `cuda` on a GPU, where they can be used.",
             ),
             flag(
                 "--instruction-set",

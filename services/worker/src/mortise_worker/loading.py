@@ -1,7 +1,8 @@
 """From flags to a working engine. All that can refuse a model comes before its weights are downloaded."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 
 import torch
 
@@ -15,6 +16,7 @@ from mortise_worker.model.checkpoint import Checkpoint
 from mortise_worker.model.files import ModelFiles, one_line
 from mortise_worker.model.tokens import Tokens
 from mortise_worker.runners.base import PAGE_TOKENS
+from mortise_worker.runners.cuda.engine import CudaEngine, DeviceRunner
 from mortise_worker.runners.native import plan_native
 from mortise_worker.runners.plan import RunnerPlan, UnsuitedError
 from mortise_worker.runners.precision import choose_device
@@ -24,7 +26,7 @@ from mortise_worker.settings import ModelSettings
 logger = logging.getLogger(__name__)
 
 # By the type of device. The reference runner takes whatever these do not.
-_TUNED_RUNNERS = {"cpu": plan_native}
+_TUNED_RUNNERS = {"cpu": "native", "cuda": "cuda"}
 # Requests and tokens in a step. A CPU gains nothing from longer steps, and streams would stutter.
 _CPU_BATCH = (64, 256)
 _ACCELERATOR_BATCH = (256, 2048)
@@ -55,10 +57,13 @@ def load_model(settings: ModelSettings) -> LoadedModel:
     except Exception as error:
         raise UnsupportedModelError(f"cannot use the tokenizer of {settings.model}: {one_line(error)}") from None
 
-    plan = _plan_runner(architecture, settings, device)
     batch_size, batch_tokens = _CPU_BATCH if device.type == "cpu" else _ACCELERATOR_BATCH
     batch_size = settings.max_batch_size or batch_size
     batch_tokens = settings.max_batch_tokens or max(batch_tokens, batch_size)
+    settings = replace(
+        settings, context_length=context_length, max_batch_size=batch_size, max_batch_tokens=batch_tokens
+    )
+    plan = _plan_runner(architecture, settings, device)
     on_host = device.type in ("cpu", "mps")
     page_count = count_pages(
         free=host.free_memory() if on_host else torch.accelerator.get_memory_info(device)[0],
@@ -83,7 +88,11 @@ def load_model(settings: ModelSettings) -> LoadedModel:
     host.return_freed_memory()
 
     draft_tokens = _DRAFT_TOKENS if settings.draft_tokens is None else settings.draft_tokens
-    engine = Engine(runner, tokens.token_set, context_length, batch_size, batch_tokens, draft_tokens)
+    engine = (
+        CudaEngine(runner, tokens.token_set)
+        if isinstance(runner, DeviceRunner)
+        else Engine(runner, tokens.token_set, context_length, batch_size, batch_tokens, draft_tokens)
+    )
     capacity = page_count * PAGE_TOKENS
     logger.info("The KV cache holds %d tokens in %s.", capacity, format_size(capacity * plan.token_bytes))
     if engine.context_length < context_length:
@@ -96,14 +105,25 @@ def load_model(settings: ModelSettings) -> LoadedModel:
 
 
 def _plan_runner(architecture: Architecture, settings: ModelSettings, device: torch.device) -> RunnerPlan:
-    plan_tuned = _TUNED_RUNNERS.get(device.type)
-    if settings.runner == "native" and not plan_tuned:
-        raise StartupError(f"cannot use the native runner: there is none for {device.type} devices")
-    if plan_tuned and settings.runner != "reference":
+    name = _TUNED_RUNNERS.get(device.type, "reference") if settings.runner == "auto" else settings.runner
+    if name != "reference":
         try:
-            return plan_tuned(architecture, settings)
+            return _plan_tuned(name, architecture, settings, device)
         except UnsuitedError as error:
-            if settings.runner == "native" or settings.instruction_set:
-                raise StartupError(f"cannot use the native runner: {error}") from None
-            logger.warning("Using the reference runner, which is slower. The native one is of no use, as %s.", error)
+            if settings.runner == name or settings.instruction_set:
+                raise StartupError(f"cannot use the {name} runner: {error}") from None
+            logger.warning("Using the reference runner, which is slower. The %s one is of no use, as %s.", name, error)
     return plan_reference(architecture, settings, device)
+
+
+def _plan_tuned(name: str, architecture: Architecture, settings: ModelSettings, device: torch.device) -> RunnerPlan:
+    if name == "native":
+        if device.type != "cpu":
+            raise UnsuitedError(f"there is none for {device.type} devices")
+        return plan_native(architecture, settings)
+    if not find_spec("triton"):
+        raise UnsuitedError("Triton is not installed")
+    # Imported here because only the CUDA builds of torch bring Triton.
+    from mortise_worker.runners.cuda.plan import plan_cuda
+
+    return plan_cuda(architecture, settings, device)

@@ -33,6 +33,7 @@ def count_pages(
         raise NotEnoughMemoryError(
             f"not enough memory: the model needs {format_size(fixed)} and the KV cache {format_size(least)}, "
             f"but {format_size(free)} is free"
+            + ("" if on_host or fixed < free else ". A model that is larger than one GPU is for `engine: vllm`")
         )
     if requested:
         return requested // page_bytes

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_STUCK_STEP_SECONDS = 600
 _FETCH_SECONDS = 2
 
 
@@ -87,8 +86,8 @@ async def _watch(steps: StepLoop, rpc: RpcServer) -> NoReturn:
     """Ends the process when its step loop has failed or hangs, so that it is replaced."""
     while not steps.dead.is_set():
         await asyncio.sleep(0.5)
-        if steps.step_seconds > _STUCK_STEP_SECONDS:
-            logger.error("A step has not finished in %d seconds.", _STUCK_STEP_SECONDS)
+        if steps.step_seconds > steps.engine.stuck_seconds:
+            logger.error("A step has not finished in %d seconds.", steps.engine.stuck_seconds)
             steps.abandon()
     await rpc.server.stop(1)
     _exit_now(1)

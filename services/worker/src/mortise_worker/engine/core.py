@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from mortise_common.errors import ContextLengthError, InvalidRequestError, MortiseError
+from mortise_common.errors import ContextLengthError, InvalidRequestError
 from mortise_grammar.matchers import Matcher
 from mortise_worker.engine.pages import PagePool
 from mortise_worker.engine.request import GenerationError, Request, Update
@@ -19,6 +19,9 @@ logger = logging.getLogger(__name__)
 
 
 class Engine:
+    # A step that takes longer will never end.
+    stuck_seconds = 600
+
     def __init__(
         self,
         runner: Runner,
@@ -80,12 +83,12 @@ class Engine:
         try:
             self._run(step)
         except Exception as error:
-            logger.warning("A step of %d requests failed, so each is run by itself: %s", len(step), error)
+            failure = error.with_traceback(None)
         else:
             self._deliver(step)
             return
         # Outside the handler, whose traceback would keep the failed step's tensors alive.
-        self._run_apart(step)
+        self._recover(step, failure)
         self._deliver(step)
 
     def _run(self, step: Step) -> None:
@@ -100,11 +103,10 @@ class Engine:
                 if right := sequence.extend(own, chunk.tokens[len(chunk.tokens) + 1 - chunk.outputs :]):
                     self.scheduler.pages.fill(sequence, sequence.computed + right)
             except Exception as error:
-                if not isinstance(error, MortiseError):
-                    logger.exception("Request %r failed.", sequence.request.request_id)
-                sequence.error = error
+                sequence.fail(error)
 
-    def _run_apart(self, step: Step) -> None:
+    def _recover(self, step: Step, failure: Exception) -> None:
+        logger.warning("A step of %d requests failed, so each is run by itself: %s", len(step), failure)
         for sequence, chunk in step:
             try:
                 self._run([(sequence, chunk)])

@@ -22,7 +22,7 @@ class Scheduler:
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
         self.preemptions = 0
-        self._max_batch_size = min(max_batch_size, max_batch_tokens)
+        self.max_batch_size = min(max_batch_size, max_batch_tokens)
         self._max_batch_tokens = max_batch_tokens
         self._draft_tokens = draft_tokens
 
@@ -71,7 +71,7 @@ class Scheduler:
         self.preemptions += 1
 
     def _admit(self) -> bool:
-        if not self.waiting or len(self.running) >= self._max_batch_size:
+        if not self.waiting or len(self.running) >= self.max_batch_size:
             return False
         # A page is kept for each running sequence, or the newcomer would soon be preempted, its prefill wasted.
         if not self.pages.admit(self.waiting[0], spare=len(self.running)):

@@ -1,16 +1,20 @@
 """One reply in the making: its tokens, its grammar's state and its place in the KV cache."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mortise_common.errors import MortiseError
 from mortise_grammar.matchers import GrammarError, Matcher
 from mortise_worker.engine.drafts import Drafter
 from mortise_worker.engine.request import FinishReason, Logprobs, Request, Token, Update
 from mortise_worker.engine.sampler import allows, sample
 from mortise_worker.runners.base import Mask, common_length
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,12 @@ class Sequence:
         self, request: Request, token_set: TokenSet, matcher: Matcher | None, deliver: Callable[[Update], None]
     ) -> None:
         self.request = request
+        self.matcher = matcher
         self.tokens = [*request.prompt, *request.generated]
         self.finish: FinishReason | None = None
         self.error: Exception | None = None
         self.cancelled = False
-        # What the model may choose next.
+        # What the model may choose next, as of the last `update_mask`.
         self.allowed = token_set.defined
 
         self.pages: list[int] = []
@@ -43,13 +48,13 @@ class Sequence:
         self.cached_tokens: int | None = None
 
         self._token_set = token_set
-        self._matcher = matcher
         self._deliver = deliver
         self._drafter = Drafter()
         self._reply: list[Token] = []  # without the resumed tokens
         self._sent = 0
         self._closed_early = False
         self._take(request.generated)
+        self.update_mask()
 
     @property
     def done(self) -> bool:
@@ -68,15 +73,30 @@ class Sequence:
         length = len(self.tokens)
         added: list[int] = []
         while not self.done and added == draft[: len(added)]:
-            token = sample(logits[len(added)], self.allowed, self.request, self.tokens)
-            self._append([token])
-            self._take([token.id])
+            self.accept(sample(logits[len(added)], self.allowed, self.request, self.tokens))
+            self.update_mask()
             added = self.tokens[length:]
         return common_length(added, draft)
 
+    def accept(self, token: Token) -> None:
+        """Adds the model's choice and all that the grammar then forces. The next mask can be worked out later."""
+        self._append([token])
+        self._take([token.id])
+
+    def update_mask(self) -> None:
+        if self.matcher and not self.finish:
+            self.allowed = self.matcher.mask()
+            if not self.allowed.any():
+                raise GrammarError("the grammar allows no token here")
+
+    def fail(self, error: Exception) -> None:
+        if not isinstance(error, MortiseError):
+            logger.error("Request %r failed.", self.request.request_id, exc_info=error)
+        self.error = error
+
     def flush(self) -> None:
         """Delivers the tokens that are final: closing on budget may yet replace the newest."""
-        final = len(self._reply) if self.done or self._matcher is None else self._settled(self._matcher)
+        final = len(self._reply) if self.done or self.matcher is None else self._settled(self.matcher)
         if final > self._sent or self.done:
             tokens, self._sent = self._reply[self._sent : final], final
             self._deliver(Update(tokens, self.cached_tokens or 0, self.finish, self._closed_early, self.error))
@@ -91,7 +111,7 @@ class Sequence:
     def _take(self, newest: list[int]) -> None:
         """Moves on to the next token that the model has to choose, or to the end."""
         ended = bool(newest) and newest[-1] in self._token_set.ends
-        if matcher := self._matcher:
+        if matcher := self.matcher:
             matcher.advance(newest[:-1] if ended else newest)
             while not ended and self._budget > 0 and (run := matcher.forced()[: self._budget]):
                 matcher.advance(run)
@@ -102,10 +122,6 @@ class Sequence:
         elif self._budget <= 0:
             self._closed_early = matcher is not None and self._close(matcher)
             self.finish = "stop" if self._closed_early else "length"
-        elif matcher:
-            self.allowed = matcher.mask()
-            if not self.allowed.any():
-                raise GrammarError("the grammar allows no token here")
 
     def _close(self, matcher: Matcher) -> bool:
         if (ending := matcher.close()) is None or (kept := self._settled(matcher)) < 0:

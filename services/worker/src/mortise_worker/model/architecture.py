@@ -32,7 +32,10 @@ class Architecture:
                 f"{files.source} is a model of type {family!r}, and this worker runs {', '.join(FAMILIES)}"
             )
         if fields.get("quantization_config") or fields.get("quantization"):
-            raise UnsupportedModelError(f"{files.source} is quantised, and this worker needs 16- or 32-bit weights")
+            raise UnsupportedModelError(
+                f"{files.source} is quantised, and this worker needs 16- or 32-bit weights: "
+                "serve it with `engine: vllm`"
+            )
         try:
             # By type rather than by path, so that code which the model brings along is never run.
             config: Any = AutoConfig.for_model(family, **fields)

@@ -1,6 +1,7 @@
 """Reads weights from safetensors files, one tensor at a time."""
 
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -9,6 +10,10 @@ from mortise_common.errors import ModelNotFoundError, UnsupportedModelError
 from mortise_worker.model.files import ModelFiles
 
 _PLAIN_TYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+class TensorSource(Protocol):
+    def read(self, name: str, shape: tuple[int, ...]) -> torch.Tensor: ...
 
 
 class Checkpoint:
@@ -35,7 +40,8 @@ class Checkpoint:
             tensor: torch.Tensor = shard.get_tensor(name).clone()
         if tensor.dtype not in _PLAIN_TYPES:
             raise UnsupportedModelError(
-                f"{self._source} is quantised ({name} is {tensor.dtype}), and this worker needs 16- or 32-bit weights"
+                f"{self._source} is quantised ({name} is {tensor.dtype}), and this worker needs 16- or 32-bit "
+                "weights: serve it with `engine: vllm`"
             )
         if tensor.shape != shape:
             raise UnsupportedModelError(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from mortise_worker.model.architecture import Architecture
-from mortise_worker.model.checkpoint import Checkpoint
+from mortise_worker.model.checkpoint import TensorSource
 from mortise_worker.runners.attention import ATTENTION, PagedStep
 from mortise_worker.runners.base import PAGE_TOKENS, Chunk, Mask
 from mortise_worker.runners.plan import RunnerPlan
@@ -37,7 +37,7 @@ class ReferenceRunner:
     def __init__(
         self,
         architecture: Architecture,
-        checkpoint: Checkpoint,
+        checkpoint: TensorSource,
         precision: Precision,
         device: torch.device,
         page_count: int,
@@ -90,7 +90,7 @@ class ReferenceRunner:
         pages = self._cache.unflatten(1, (self.page_count, PAGE_TOKENS))  # type: ignore[no-untyped-call]
         pages[:, target] = pages[:, source]
 
-    def _load_layers(self, architecture: Architecture, checkpoint: Checkpoint) -> nn.Module:
+    def _load_layers(self, architecture: Architecture, checkpoint: TensorSource) -> nn.Module:
         """Fills an empty model one tensor at a time, so that it never exists unpacked."""
         model = architecture.empty_model(attn_implementation=ATTENTION)
         model.embed_tokens = None

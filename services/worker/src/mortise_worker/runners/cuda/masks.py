@@ -1,0 +1,94 @@
+"""A table of packed masks on the device, from which each sequence of a step takes one row.
+
+An FSM index is uploaded whole when it is first used, and after that a step sends only row numbers. Other masks are
+worked out by a pool of threads, as llguidance releases the GIL, and cross as bits. All this happens while the forward
+pass runs.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mortise_grammar.index import FsmIndex, Tables
+from mortise_worker.engine.sequence import Sequence
+from mortise_worker.runners.cuda.device import copy_to, upload
+
+TABLE_BYTES = 256 * 2**20
+
+Rows = NDArray[np.int64]
+
+_THREADS = min(8, os.cpu_count() or 1)
+
+
+class MaskTable:
+    def __init__(self, vocab_size: int, sequences: int, device: torch.device, size: int = TABLE_BYTES) -> None:
+        words = -(-vocab_size // 32)
+        # The first rows are for the masks that cross in a step.
+        self.bits = torch.empty(sequences + size // (4 * words), words, dtype=torch.int32, device=device)
+        self._free = np.arange(sequences, len(self.bits), dtype=np.int64)
+        # The row of each of an index's masks. The index that was used longest ago comes first.
+        self._resident: dict[FsmIndex, Rows] = {}
+        self._pool = ThreadPoolExecutor(_THREADS, "masks")
+
+    def select(self, sequences: list[Sequence]) -> Tensor:
+        """The row of each sequence's mask. One whose grammar fails gets an `error`, and any row."""
+        states = [sequence.matcher and sequence.matcher.fsm_state for sequence in sequences]
+        self._keep(dict.fromkeys(state[0] for state in states if state))
+        rows = np.empty(len(sequences), np.int64)
+        crossing: dict[int, Sequence] = {}
+        for place, (sequence, state) in enumerate(zip(sequences, states, strict=True)):
+            if state and (resident := self._resident.get(state[0])) is not None:
+                rows[place] = resident[state[0].tables.masks[state[1]]]
+            else:
+                crossing[place] = sequence
+        if crossing:
+            rows[list(crossing)] = self._send(list(crossing.values()))
+        return upload(rows, self.bits.device)
+
+    def _send(self, sequences: list[Sequence]) -> list[int]:
+        constrained = [sequence for sequence in sequences if sequence.matcher]
+        shares = [constrained[first::_THREADS] for first in range(min(_THREADS, len(constrained)))]
+        others = self._pool.map(_update_masks, shares[1:])
+        _update_masks(constrained[::_THREADS])
+        list(others)
+        # All free replies have one and the same mask.
+        masks = {id(sequence.allowed): sequence.allowed for sequence in sequences}
+        copy_to(self.bits[: len(masks)], np.stack(list(masks.values())).view(np.int32))
+        row_of = {key: row for row, key in enumerate(masks)}
+        return [row_of[id(sequence.allowed)] for sequence in sequences]
+
+    def _keep(self, needed: dict[FsmIndex, None]) -> None:
+        """Uploads those that fit beside the others of this step."""
+        for index in needed:
+            if index in self._resident:
+                self._resident[index] = self._resident.pop(index)
+        for index in [index for index in needed if index not in self._resident]:
+            count = len(index.tables.dense) + len(index.tables.starts) - 1
+            stale = [other for other in self._resident if other not in needed]
+            if count > len(self._free) + sum(len(self._resident[other]) for other in stale):
+                continue
+            while count > len(self._free):
+                self._free = np.concatenate([self._free, self._resident.pop(stale.pop(0))])
+            self._upload(index.tables, self._free[:count])
+            self._resident[index], self._free = self._free[:count].copy(), self._free[count:]
+
+    def _upload(self, tables: Tables, rows: Rows) -> None:
+        """Sparse masks cross as they are, and are spread out on the device."""
+        device, dense = self.bits.device, len(tables.dense)
+        targets = upload(rows, device)
+        self.bits.index_copy_(0, targets[:dense], upload(tables.dense.astype(np.int32), device))
+        self.bits.index_fill_(0, targets[dense:], 0)
+        places = np.repeat(rows[dense:], np.diff(tables.starts)) * self.bits.shape[1] + tables.words
+        self.bits.view(-1).index_copy_(0, upload(places, device), upload(tables.bits.astype(np.int32), device))
+
+
+def _update_masks(sequences: list[Sequence]) -> None:
+    for sequence in sequences:
+        try:
+            sequence.update_mask()
+        except Exception as error:
+            sequence.fail(error)

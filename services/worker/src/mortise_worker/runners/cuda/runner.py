@@ -1,0 +1,96 @@
+"""The CUDA runner: a step is one copy to the device, one graph replay and the output head."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mortise_worker.runners.base import PAGE_TOKENS, Chunk, Mask
+from mortise_worker.runners.cuda import device
+from mortise_worker.runners.cuda.buckets import Bucket, Limits, bucket_sizes
+from mortise_worker.runners.cuda.kernels.attention import PagedAttention
+from mortise_worker.runners.cuda.kernels.layers import add_and_norm, gate, rotate_and_store
+from mortise_worker.runners.cuda.masks import MaskTable
+from mortise_worker.runners.cuda.sampler import DeviceSampler
+from mortise_worker.runners.cuda.weights import Weights
+
+
+class CudaRunner:
+    def __init__(self, weights: Weights, page_count: int, limits: Limits) -> None:
+        shape = weights.architecture
+        self.vocab_size = shape.vocab_size
+        self.page_count = page_count
+        self.device = weights.device
+        self.limits = limits
+        self.sampler = DeviceSampler(MaskTable(self.vocab_size, limits.sequences, self.device))
+        self._weights = weights
+        self._sizes = bucket_sizes(limits.tokens)
+        processors = device.processors(self.device)
+        self._buckets = [
+            Bucket(size, limits.sequences, shape.heads, shape.key_heads, processors) for size in self._sizes
+        ]
+        # The graphs know these three by their addresses.
+        self._cache = weights.embedding.new_empty(
+            shape.layers, page_count, 2, shape.key_heads, PAGE_TOKENS, shape.head_size
+        )
+        header = max(bucket.header for bucket in self._buckets)
+        self._inputs = torch.zeros(header + limits.pages, dtype=torch.int32, device=self.device)
+        self._hidden = weights.embedding.new_empty(limits.tokens, shape.config.hidden_size)
+        # While they are captured, the inputs are zeros: a step without tiles, which writes to the cache's first slot.
+        works = {
+            bucket.size: partial(_forward, weights, bucket, self._inputs, self._cache, self._hidden)
+            for bucket in self._buckets
+        }
+        with device.current(self.device):
+            self._replays = device.capture(works, self.device)
+
+    def launch(self, chunks: Sequence[Chunk]) -> Tensor:
+        """Queues a step, and returns its logits on the device without waiting for them."""
+        tokens = sum(len(chunk.tokens) for chunk in chunks)
+        if tokens > self.limits.tokens or len(chunks) > self.limits.sequences:
+            raise ValueError(f"a step of {tokens} tokens in {len(chunks)} chunks is beyond {self.limits}")
+        bucket = self._buckets[bisect_left(self._sizes, tokens)]
+        description = bucket.describe(chunks)
+        # The kernels check no bounds, and a stray address would end the process.
+        fields = bucket.fields(description)
+        for name, ids, count in [("token", fields.tokens, self.vocab_size), ("page", fields.pages, self.page_count)]:
+            if ids.view(np.uint32).max() >= count:
+                raise ValueError(f"the step has a {name} that is out of range")
+        with device.current(self.device):
+            device.copy_to(self._inputs[: len(description)], description)
+            self._replays[bucket.size]()
+            outputs = bucket.fields(self._inputs).outputs[: sum(chunk.outputs for chunk in chunks)]
+            return self._weights.head(self._hidden.index_select(0, outputs))
+
+    def step(self, chunks: Sequence[Chunk], wanted: Mask | None = None) -> NDArray[np.float32]:
+        return device.download(self.launch(chunks).float())
+
+    def copy_page(self, source: int, target: int) -> None:
+        if source != target:
+            self._cache[:, target].copy_(self._cache[:, source])
+
+
+def _forward(weights: Weights, bucket: Bucket, inputs: Tensor, caches: Tensor, hidden: Tensor) -> None:
+    """Is captured, so nothing here may look at what a tensor holds."""
+    shape, fields = weights.architecture, bucket.fields(inputs)
+    epsilon = shape.config.rms_norm_eps
+    angles = fields.positions[:, None] * weights.frequencies
+    turns = torch.cat([angles.cos(), angles.sin()], dim=1) * weights.rotary_scale
+    like_queries = hidden.new_empty(bucket.size, shape.heads, shape.head_size)
+    attend = PagedAttention(like_queries, fields.tiles, fields.pages, bucket.tile_rows, bucket.splits)
+
+    update = weights.embedding.index_select(0, fields.tokens)
+    residual = torch.zeros_like(update)
+    for layer, cache in zip(weights.layers, caches, strict=True):
+        residual, normed = add_and_norm(residual, update, layer.attention_norm, epsilon)
+        queries = rotate_and_store(
+            layer.qkv(normed), turns if layer.rotates else None, layer.head_norms, epsilon, cache, fields.slots
+        )
+        update = layer.attention_out(attend(queries, cache, layer.window))
+        residual, normed = add_and_norm(residual, update, layer.mlp_norm, epsilon)
+        update = layer.down(gate(layer.gate_up(normed)))
+    hidden[: bucket.size] = add_and_norm(residual, update, weights.final_norm, epsilon)[1]

@@ -1,0 +1,25 @@
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+
+# Of the GPUs with the least: compute capabilities 8.6 and 8.9.
+SHARED_BYTES = 99 * 1024
+
+
+def test_each_kernel_compiles_in_bfloat16_and_once_for_all_step_sizes(request):
+    output = subprocess.check_output(
+        [sys.executable, "-m", "tests.worker.cuda.compile_kernels", "80", "90"],
+        env=os.environ | {"TRITON_INTERPRET": "0"},
+        cwd=request.config.rootpath,
+    )
+    kernels = json.loads(output)
+    # Attention has low tiles with splits, and high ones without.
+    names = ["_add_and_norm", "_gate", "_rotate_and_store", "_attend", "_attend", "_merge", "_apply_masks", "_race"]
+    for capability in (80, 90):
+        assert Counter(kernel["name"] for kernel in kernels if kernel["capability"] == capability) == Counter(names)
+    for kernel in kernels:
+        assert kernel["code_bytes"] > 0
+        assert kernel["shared_bytes"] <= SHARED_BYTES
+        assert kernel["uses_tensor_cores"] == (kernel["name"] == "_attend")
