@@ -55,6 +55,7 @@ def test_patterns_mean_what_their_authors_meant(pattern, good, bad):
         (r"\bword\b", "word boundaries"),
         ("a^b", "anchor"),
         ("(a$)+", "anchor"),
+        ("a" * 300_000, "limit of 262,144"),
         ("a*+", "possessive"),
         ("x|(c{1000}){1000}", "limit of 100,000"),
         ("a{99999999999999999999}", "too large"),

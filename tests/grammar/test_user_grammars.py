@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from mortise_common.errors import InvalidConstraintError
 from mortise_grammar.byte_parser import ByteParser
 from mortise_grammar.constraint import Grammar, Text, sequence
+from mortise_grammar.matchers import GrammarError
 from mortise_grammar.user_grammars import lower_grammar, reparse
 from tests.grammar.support import Compiled, accepts, allowed
 
@@ -114,6 +115,11 @@ def test_lexemes_that_cannot_be_misread_stay_whole():
     assert re.search(r'/"\(\?:\[\^"[^/]*\*"', lower_grammar(Grammar(GBNF_JSON, "grammar")).lark)
 
 
+def test_prose_that_follows_itself_is_not_split():
+    lark = lower_grammar(Grammar('root ::= "<a>" (text | root)* "</a>"\ntext ::= [^<]+', "grammar")).lark
+    assert "/[^<]+/" in lark
+
+
 def test_rules_that_double_do_not_double_the_text():
     rules = [f'r{level} ::= "(" r{level + 1} r{level + 1} ")" | [a-z]' for level in range(40)]
     assert len(lower_grammar(Grammar("\n".join(["root ::= r0", *rules, 'r40 ::= "a"']), "grammar")).lark) < 10**6
@@ -129,6 +135,18 @@ def test_a_lexeme_split_into_characters_still_gives_a_mask():
     matcher = compiled.matcher()
     matcher.advance(compiled.vocabulary.encode("some text"))
     assert len(allowed(matcher)) > 45_000
+
+
+def test_an_ambiguous_grammar_fails_its_reply_before_it_stalls_the_batch():
+    compiled = Compiled(Grammar("root ::= root root root | root root | [^!]", "grammar"))
+    matcher, words = compiled.matcher(), compiled.vocabulary.encode(" some more words")
+
+    def follow():
+        while len(allowed(matcher)):
+            matcher.advance(words)
+
+    with pytest.raises(GrammarError):
+        follow()
 
 
 LONGEST = 5

@@ -1,6 +1,7 @@
 """The grammar-text tier: llguidance, with its silent failures turned into errors."""
 
 from os.path import commonprefix
+from time import thread_time
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
@@ -13,16 +14,20 @@ from mortise_grammar.vocabulary import Vocabulary
 # The rules that a grammar's first line may name, as in `start: calls | answer`. Only an answer is closed on budget.
 CALLS, ANSWER, OTHER = "calls", "answer", "other"
 
-# Work at the start is bounded by the compiler's time cap. The limits on a step keep it to about a tenth of a second.
+# Work at the start is bounded by the compiler's time cap. These limits bound the work of one step.
 _LIMITS = LLParserLimits(
     initial_lexer_fuel=50_000_000,
     max_grammar_size=5_000_000,
     max_items_in_row=20_000,
     step_lexer_fuel=1_000_000,
-    step_max_items=1_000_000,
+    step_max_items=250_000,
     precompute_large_lexemes=False,
     verbose_errors=False,
 )
+# They do not see all of it: under an ambiguous grammar, each mask costs more than the last. So a reply also has an
+# allowance of processor time, which each mask tops up.
+_ALLOWANCE_SECONDS = 1.0
+_SECONDS_PER_MASK = 0.05
 # Otherwise, on forced text, the mask would hold only the token that llguidance prefers.
 _EXACT_MASKS = '%llguidance {"no_forcing": true}'
 
@@ -68,11 +73,16 @@ class CfgCursor:
         self._spellings = vocabulary.spellings
         self._parsers = [start_parser(vocabulary.engine, branch) for branch in branches(text).values()]
         self._mask: Mask | None = None
+        self._allowance = _ALLOWANCE_SECONDS
 
     def mask(self) -> Mask:
         if self._mask is None:
+            began = thread_time()
             first, *others = (self._mask_of(parser) for parser in self._parsers)
             self._mask = first | others[0] if others else first
+            self._allowance = min(self._allowance + _SECONDS_PER_MASK - (thread_time() - began), _ALLOWANCE_SECONDS)
+            if self._allowance < 0:
+                raise GrammarError("the grammar is too slow to follow, which usually means that it is ambiguous")
         return self._mask
 
     def advance(self, tokens: list[int]) -> None:

@@ -55,7 +55,7 @@ class Tables:
                 return False
         states, columns = self.transitions.shape
         symbols = 256 + len(self.controls)
-        bounds = [
+        bounds: list[tuple[NDArray[Any], int]] = [
             (self.columns, columns),
             (self.transitions, states),
             (self.forced, symbols + 1),

@@ -28,6 +28,7 @@ from mortise_grammar.expressions import (
 
 # llguidance follows text that a regex forces to its end, in one step and without a limit of its own.
 LONGEST_MINIMUM = 100_000
+LONGEST_PATTERN = 2**18
 
 _NO_CHARACTER = Character(r"[^\x00-\x{10FFFF}]")
 _NOT_LINE_END = Character(r"[^\n\r\x{2028}\x{2029}]")
@@ -74,6 +75,8 @@ def portable(node: Regex) -> str:
 
 
 def read_pattern(pattern: str, flags: int = 0, *, lazy_repeats: bool = True) -> Expression:
+    if len(pattern) > LONGEST_PATTERN:
+        raise PatternError(f"it is over the limit of {LONGEST_PATTERN:,} characters")
     translator = _Translator(lazy_repeats)
     try:
         with warnings.catch_warnings(action="ignore"):

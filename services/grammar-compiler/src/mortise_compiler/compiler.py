@@ -51,8 +51,8 @@ class Compiler:
         self._index_pool = Pool(max(1, processes // 2), limits.index, niceness=_INDEX_NICENESS)
         self._tokenizers = LRUCache[str, jobs.TokenTables](_MOST_TOKENIZERS)
         self._shortest = LRUCache[str, int | None](_MOST_REMEMBERED)
-        self._runaways = TTLCache[str, str](_MOST_REMEMBERED, _REMEMBER_SECONDS)
-        self._without_index = TTLCache[str, None](_MOST_REMEMBERED, 6 * _REMEMBER_SECONDS)
+        self._runaways: TTLCache[str, str] = TTLCache(_MOST_REMEMBERED, _REMEMBER_SECONDS)
+        self._without_index: TTLCache[str, None] = TTLCache(_MOST_REMEMBERED, 6 * _REMEMBER_SECONDS)
         self._under_way: dict[tuple[str, str], asyncio.Task[Any]] = {}
 
     async def start(self) -> None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from mortise_common.errors import InvalidConstraintError
 from mortise_compiler.fsm import TokenTrie, TooLargeError, build_tables
-from mortise_compiler.lowering import lower, markers
+from mortise_compiler.lowering import Lowered, lower, markers
 from mortise_grammar.artifacts import MOST_BYTES
 from mortise_grammar.byte_parser import ByteParser
 from mortise_grammar.cfg import GrammarError, branches
@@ -20,6 +20,7 @@ from mortise_proto.v1.model_pb2 import Tokenizer
 
 # It travels with every request.
 MOST_TEXT_BYTES = 16 * 2**20
+_SHORT_TEXT_BYTES = 20_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def compile_text(encoded: bytes, controls: Mapping[str, int]) -> bytes:
         ) from None
     if len(lowered.text) > MOST_TEXT_BYTES:
         raise InvalidConstraintError(f"the constraint's grammar is over the limit of {MOST_TEXT_BYTES >> 20} MiB")
-    if fault := _fault(lowered.text, controls):
+    if _needs_trial(constraint, lowered) and (fault := _fault(lowered.text, controls)):
         raise InvalidConstraintError(f"the constraint cannot be compiled: {fault}", _culprit(constraint))
     checked = [CheckedKeyword(**entry._asdict()) for entry in lowered.checked]
     return Compiled(grammar_text=lowered.text, regular=lowered.regular is not None, checked=checked).SerializeToString()
@@ -89,6 +90,12 @@ def _require_characters(constraint: Constraint) -> None:
 
 def _used(controls: Mapping[str, int], constraint: Constraint) -> dict[str, int]:
     return {marker: controls[marker] for marker in markers(constraint.root) if marker in controls}
+
+
+def _needs_trial(constraint: Constraint, lowered: Lowered) -> bool:
+    """A trial is a fifth of a cold request's wait. It finds nothing in a short regex that we wrote ourselves."""
+    ours = not any(isinstance(node, Regex | Grammar) for node in walk(constraint.root))
+    return not (ours and lowered.regular is not None and len(lowered.text) <= _SHORT_TEXT_BYTES)
 
 
 def _fault(text: str, controls: Mapping[str, int]) -> str | None:

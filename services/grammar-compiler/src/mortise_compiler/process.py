@@ -113,7 +113,8 @@ def _serve(connection: socket.socket, caps: Caps, niceness: int) -> None:
     incoming = connection.makefile("rb")
     while header := incoming.read(_LENGTH.size):
         job, arguments = pickle.loads(incoming.read(*_LENGTH.unpack(header)))
-        result = error = None
+        result = None
+        error: Exception | None = None
         signal.setitimer(signal.ITIMER_PROF, caps.cpu_seconds)  # unhandled, its signal ends even native code
         try:
             result = job(*arguments)

@@ -27,7 +27,7 @@ class CompilerServicer(compiler_pb2_grpc.CompilerServicer):
         try:
             return CompileResponse(compiled=await self._compiler.compile(request))
         except (InvalidConstraintError, UnsupportedModelError) as error:
-            origin = error.param if isinstance(error, InvalidConstraintError) else "model"
+            origin = (error.param or "") if isinstance(error, InvalidConstraintError) else "model"
             message = str(error).encode(errors="backslashreplace").decode()  # it may quote half a surrogate pair
             return CompileResponse(refusal=Refusal(origin=origin, message=message.removeprefix(f"{origin}: ")))
         except (UnknownTokenizerError, KilledError) as error:
@@ -40,4 +40,4 @@ class CompilerServicer(compiler_pb2_grpc.CompilerServicer):
     async def FetchIndex(self, request: FetchIndexRequest, context: Any) -> FetchIndexResponse:  # noqa: N802
         if (index := await self._cache.index(request.key)) is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, "there is no such index")
-        return FetchIndexResponse(index=index)
+        return FetchIndexResponse(index=index or b"")

@@ -4,6 +4,7 @@ They are parsed and written out again, so nothing of llguidance's own syntax get
 """
 
 import re
+from functools import lru_cache
 
 from mortise_common.errors import InvalidConstraintError
 from mortise_grammar.byte_parser import ByteParser
@@ -31,9 +32,13 @@ def lower_grammar(node: Grammar, then: str = "") -> Lowered:
 
 def reparse(node: Regex | Grammar, text: str) -> str | None:
     """Why the text is not in the node's language, or None if it is."""
-    lark = f"start: {to_lark(Lexeme(portable(node)))}" if isinstance(node, Regex) else lower_grammar(node).lark
-    parser = ByteParser(lark)
+    parser = ByteParser(_lark_of(node))
     data = text.encode()
     if (read := parser.fitting(data)) < len(data):
         return f"the text leaves the grammar at byte {read}"
     return None if parser.completed_by(data) else "the text ends before the grammar does"
+
+
+@lru_cache(32)
+def _lark_of(node: Regex | Grammar) -> str:
+    return f"start: {to_lark(Lexeme(portable(node)))}" if isinstance(node, Regex) else lower_grammar(node).lark

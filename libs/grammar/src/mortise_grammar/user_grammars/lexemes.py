@@ -7,7 +7,7 @@ end of a lexeme into what should follow it. Single characters cannot, so this en
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 from mortise_grammar.byte_parser import ByteParser
 from mortise_grammar.expressions import (
@@ -25,57 +25,73 @@ from mortise_grammar.expressions import (
     to_regex,
 )
 
-# Two lexemes that take more than this to compare are left as they are.
+# Two lexemes that would take long to compare are left as they are.
 _MOST_POSITIONS = 50_000
+_LONGEST_COMPARED = 10_000
+_PROSE_BYTES = 128
 
 
 def with_safe_lexemes(bodies: dict[str, Expression]) -> dict[str, Expression]:
     """The first rule is the start."""
-    texts: dict[str, Expression] = {}
+    lexemes = _Lexemes()
+    bodies = {name: as_lexemes(body, lexemes.add) for name, body in bodies.items()}
+    while greedy := lexemes.greedy(_Positions(bodies)):
+        split = partial(lexemes.split, greedy)
+        bodies = {name: substitute(body, split) for name, body in bodies.items()}
+    return bodies
 
-    def lexeme(text: Expression) -> Lexeme:
-        found = Lexeme(to_regex(text))
-        texts[found.regex] = text
-        return found
 
-    def split(leaf: Expression) -> Expression:
-        if not isinstance(leaf, Lexeme) or leaf.regex not in greedy:
-            return leaf
-        match text := texts[leaf.regex]:
+class _Lexemes:
+    def __init__(self) -> None:
+        self._texts: dict[Expression, Expression] = {}
+        self._shape = cache(lambda lexeme: _Positions({"": self._texts[lexeme]}))
+        self._compare = cache(lambda ended, other: _compare(self._shape(ended), self._shape(other)))
+
+    def add(self, text: Expression) -> Lexeme:
+        self._texts[lexeme := Lexeme(to_regex(text))] = text
+        return lexeme
+
+    def split(self, greedy: set[Expression], leaf: Expression) -> Expression:
+        match text := self._texts[leaf] if leaf in greedy else None:
             case Chain(parts) | Choice(parts):
-                return type(text)(tuple(map(lexeme, parts)))
+                return type(text)(tuple(map(self.add, parts)))
             case Loop(part, least, most):
-                return Loop(lexeme(part), least, most)
+                return Loop(self.add(part), least, most)
             case Literal(characters):
-                return Chain(tuple(lexeme(Literal(character)) for character in characters))
+                return Chain(tuple(self.add(Literal(character)) for character in characters))
         return leaf
 
-    shape = cache(lambda regex: _Positions({"": texts[regex]}))
-    compare = cache(lambda ended, other: _compare(shape(ended), shape(other)))
-    bodies = {name: as_lexemes(body, lexeme) for name, body in bodies.items()}
-    while True:
-        grammar = _Positions(bodies)
-        regexes = [leaf.regex for leaf in grammar.leaves if isinstance(leaf, Lexeme)]
-        openings = [shape(regex).opening for regex in regexes]
-        after = [_union(openings, follow) for follow in grammar.follow]
-        greedy: set[str] = set()
-        # The sets of lexemes that the lexer may have to choose among at one time.
-        rivals = [0] * len(regexes)
-        pending = [(grammar.first, grammar.first), *((follow, follow) for follow in grammar.follow)]
+    def greedy(self, grammar: "_Positions") -> set[Expression]:
+        """Those that can run over the end of a lexeme, their own included."""
+        lexemes = grammar.leaves
+        openings = [_first_bytes(self._texts[lexeme]) for lexeme in lexemes]
+        after = [
+            _union(openings, follow & ~(self._is_prose(lexeme) << place))
+            for place, (lexeme, follow) in enumerate(zip(lexemes, grammar.follow, strict=True))
+        ]
+        short = sum(1 << place for place, lexeme in enumerate(lexemes) if len(to_regex(lexeme)) <= _LONGEST_COMPARED)
+        greedy = set()
+        # For each lexeme, those that the lexer may have to consider at the same time.
+        rivals = [0] * len(lexemes)
+        pending = [(candidates, candidates) for candidates in (grammar.first, *grammar.follow)]
         while pending:
             ones, others = pending.pop()
-            for one in _members(ones):
+            for one in _members(ones & short):
                 new, rivals[one] = others & ~rivals[one], rivals[one] | others
-                for other in _members(new):
-                    if openings[one] & openings[other] and after[one]:
-                        tie, overrun = compare(regexes[one], regexes[other])
+                for other in _members(new & short if after[one] else 0):
+                    if openings[one] & openings[other]:
+                        tie, overrun = self._compare(lexemes[one], lexemes[other])
                         if tie:
                             pending.append((grammar.follow[one], grammar.follow[other]))
                         if overrun & after[one]:
-                            greedy.add(regexes[other])
-        if not greedy:
-            return bodies
-        bodies = {name: substitute(body, split) for name, body in bodies.items()}
+                            greedy.add(lexemes[other])
+        return greedy
+
+    def _is_prose(self, lexeme: Expression) -> bool:
+        """Such as `[^<]+`. Where it follows itself it is left to merge: split, it would have countless parses."""
+        text = self._texts[lexeme]
+        endless = isinstance(text, Loop) and text.most is None and isinstance(text.part, Character)
+        return endless and _first_bytes(text).bit_count() > _PROSE_BYTES
 
 
 class _Positions:
@@ -99,10 +115,6 @@ class _Positions:
             for position in _members(lasts):
                 self.follow[position] |= firsts
         _, self.first, self.last = next(iter(self._rules.values()))
-
-    @property
-    def opening(self) -> int:
-        return _union([_first_bytes(self.leaves[position]) for position in _members(self.first)], -1)
 
     def moves(self, candidates: int) -> dict[int, int]:
         """For each byte, the candidates that take it."""
@@ -165,12 +177,11 @@ def _compare(one: _Positions, other: _Positions) -> tuple[bool, int]:
 
 
 @lru_cache(4096)
-def _first_bytes(leaf: Expression) -> int:
+def _first_bytes(text: Expression) -> int:
     """Characters are told apart by their first byte alone, which again errs towards splitting."""
-    if isinstance(leaf, Character):
-        return sum(1 << byte for byte in ByteParser(f"start: {to_lark(leaf)}").allowed())
-    assert isinstance(leaf, Literal)
-    return 1 << leaf.text.encode()[0]
+    if isinstance(text, Literal):
+        return sum(1 << byte for byte in text.text.encode()[:1])
+    return sum(1 << byte for byte in ByteParser(f"start: {to_lark(Lexeme(to_regex(text)))}").allowed())
 
 
 @lru_cache(4096)
@@ -186,6 +197,6 @@ def _members(bits: int) -> Iterator[int]:
 
 def _union(sets: list[int], chosen: int) -> int:
     union = 0
-    for position in _members(chosen & ((1 << len(sets)) - 1)):
+    for position in _members(chosen):
         union |= sets[position]
     return union

@@ -8,6 +8,8 @@ from typing import ClassVar
 from mortise_grammar.expressions import Expression, Rule, chain, choice, loop
 from mortise_grammar.patterns import LONGEST_MINIMUM, PatternError
 
+LONGEST_GRAMMAR = 2**20
+
 _REPEAT = re.compile(r"([*+?])|\{\s*(\d{0,12})\s*(,\s*(\d{0,12})\s*)?\}|~\s*(\d{1,12})(?:\s*\.\.\s*(\d{1,12}))?")
 _SHORTHANDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _ESCAPE = re.compile(r"\\(?:x([0-9A-Fa-f]{2})|u([0-9A-Fa-f]{4})|U(000[0-9A-Fa-f]{5}|0010[0-9A-Fa-f]{4})|(.))", re.S)
@@ -46,6 +48,8 @@ class Reader(ABC):
     def atom(self) -> Expression: ...
 
     def read(self) -> Rules:
+        if len(self._text) > LONGEST_GRAMMAR:
+            raise PatternError(f"it is over the limit of {LONGEST_GRAMMAR:,} characters")
         self.take("")
         while self._place < len(self._text):
             self.statement()

@@ -25,13 +25,17 @@ def build_tables(regular: Expression | Triggered, trie: TokenTrie) -> Tables:
     for batch in trie.masks(transitions, columns, accepting, automaton.controls, examples):
         masks.add(batch)
     if equivalent:
-        transitions, forced, groups = groups[transitions[examples]], forced[examples], groups[examples]
+        transitions, forced, groups = (
+            groups[transitions[examples]].astype(np.uint16),
+            forced[examples],
+            groups[examples],
+        )
 
     starts, words, bits = masks.sparse()
     return Tables(
         controls=np.array(automaton.controls, np.uint32),
         columns=columns.astype(np.uint32),
-        transitions=transitions.astype(np.uint16),
+        transitions=transitions,
         forced=forced.astype(np.uint32),
         masks=masks.numbers()[groups],
         dense=masks.dense(),

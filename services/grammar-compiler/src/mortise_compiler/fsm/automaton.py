@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from outlines_core import Index, Vocabulary
+from outlines_core import Index, Vocabulary  # type: ignore[import-untyped]
 
 from mortise_common.errors import MortiseError
 from mortise_compiler.lowering import Triggered
