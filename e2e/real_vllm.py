@@ -25,6 +25,8 @@ SPEC = ModelDeploymentSpec.model_validate(
         "vllm": {"args": ["--enforce-eager"]},
     }
 )
+# Even when eager, vLLM compiles parts of its sampler on first use, which on a small machine outlasts its watchdog.
+VARIABLES = {"VLLM_HOST_IP": "127.0.0.1", "TORCH_COMPILE_DISABLE": "1"}
 TESTS = ["tests/sidecar/test_replies.py", "tests/system/test_recorded.py"]
 
 
@@ -32,7 +34,7 @@ TESTS = ["tests/sidecar/test_replies.py", "tests/system/test_recorded.py"]
 def started(program):
     port = free_port()
     print("Starting vLLM, which takes minutes on a small machine.", flush=True)
-    with Process(program, "serve", *vllm.arguments(SPEC, port), env={"VLLM_HOST_IP": "127.0.0.1"}) as server:
+    with Process(program, "serve", *vllm.arguments(SPEC, port), env=VARIABLES) as server:
         server.wait_until(lambda: "startup complete" in server.output, seconds=1800)
         server.wait_until(lambda: subprocess.run(vllm.health_check(port), capture_output=True).returncode == 0)
         yield f"http://127.0.0.1:{port}"

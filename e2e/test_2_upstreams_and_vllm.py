@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from e2e.support.cluster import model_manifest
 from e2e.support.traffic import ask
 
