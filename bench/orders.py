@@ -84,7 +84,7 @@ def _tool_request(seed: int) -> dict:
 
 def _call_as_json_request(seed: int) -> dict:
     """SmolLM2's chat template drops tools, so the peers get the tool in the prompt and the call as a schema."""
-    return _formatted(seed, f"{SYSTEM}\nCall this function: {json.dumps(_FUNCTION)}", _CALL)
+    return _formatted(seed, f"{SYSTEM}\nCall this function: {json.dumps(_FUNCTION, indent=2)}", _CALL)
 
 
 def _text_request(seed: int) -> dict:

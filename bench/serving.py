@@ -121,6 +121,8 @@ class Server:
 @asynccontextmanager
 async def background(command: list[object]):
     """Yields the process, and ends it with all of its children. Its output is shown if it ends first."""
+    # Its group gets none of our signals, so SIGTERM has to unwind to here as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with tempfile.TemporaryFile() as log:
         process = await asyncio.create_subprocess_exec(*map(str, command), stdout=log, stderr=log, process_group=0)
         try:

@@ -2,7 +2,7 @@
 
     python bench/techniques.py
 
-Each row changes one thing about the first, and is measured in rounds that alternate with it. Takes about five minutes.
+Each row changes one thing, and is measured in rounds that alternate with the usual load. Takes about five minutes.
 """
 
 import argparse
