@@ -83,6 +83,11 @@ def test_unlisted_keys_come_once_the_required_ones_are_there():
     assert not mask.allows({"x": 1, "a": 1})
 
 
+def test_a_key_that_only_another_branch_lists_has_no_fixed_place():
+    schema = {"oneOf": [record(a=INTEGER), record(b=INTEGER), record(c=INTEGER)]}
+    holds(schema, [{"a": 1, "c": "x", "b": "x"}], [{"a": 1, "c": "x", "b": 1}])
+
+
 @pytest.mark.parametrize("text", ['{"a": 1, "a": 1}', r'{"a": 1, "\u0061": 1}', '{"a": 1, "b": 1, "a": 1}'])
 def test_a_listed_key_is_not_repeated(text):
     assert not Mask(record(a=INTEGER)).allows_text(text)

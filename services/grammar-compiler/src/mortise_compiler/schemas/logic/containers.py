@@ -111,6 +111,8 @@ class Declaration(NamedTuple):
     others: bool = False
     # The keys of an object in `enum` or `const` have an order, but do not count as evaluated.
     evaluates: bool = True
+    # Those of a keyword that is left to the validator come from several schemas, and have no one order.
+    ordered: bool = True
 
 
 @dataclass(eq=False)
@@ -135,6 +137,11 @@ class Object(Shape):
     def declared(self) -> dict[str, None]:
         """In the order in which they were met: the keys that always apply, and then those of branches."""
         return _names(self.declarations)
+
+    @property
+    def placed(self) -> set[str]:
+        """The keys that have a fixed place."""
+        return {*_names(declaration for declaration in self.declarations if declaration.ordered), *self.required}
 
     @property
     def key_orders(self) -> list[tuple[str, ...]]:

@@ -37,7 +37,7 @@ def given_up(shapes: list[Shape], formula: Formula) -> list[Shape]:
         if not isinstance(shape, Object):
             return shape
         listing = any(declaration.names is not None for declaration in (*shape.declarations, *declarations))
-        unknown = Declaration(_EVERYWHERE, tuple(names) if listing else None, patterns, others)
+        unknown = Declaration(_EVERYWHERE, tuple(names) if listing else None, patterns, others, ordered=False)
         return shape.but(members=names | shape.members, declarations=(*shape.declarations, unknown))
 
     return [widened(shape.leaving([formula.source])) for shape in shapes]

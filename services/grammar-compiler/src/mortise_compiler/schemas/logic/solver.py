@@ -112,40 +112,42 @@ class Solver:
         """Takes away all that the shape excludes."""
         if not shape.excluded:
             return [shape]
-        shapes = [shape.but(excluded=())]
-        for formula in shape.excluded:
-            shapes = self._subtract(shapes, formula.negation, formula.source)
-        return shapes
+        return self._subtract(shape.but(excluded=()), [(each.negation, each.source) for each in shape.excluded])
 
-    def _subtract(self, shapes: list[Shape], formula: Formula, blame: Source) -> list[Shape]:
-        rest = list(dict.fromkeys(left for shape in shapes for left in self._minus(shape, followed(formula), blame)))
-        limit = max(MAX_ALTERNATIVES, len(shapes))
-        if len(rest) > limit:
-            # The first to go are values that break the formula only by a key that their own schema does not list.
-            rest = [shape for shape in rest if not (isinstance(shape, Object) and shape.needs_unlisted_keys)] or rest
-        return rest if len(rest) <= limit else [shape.leaving([blame]) for shape in shapes]
+    def _subtract(self, whole: Shape, formulas: Iterable[tuple[Formula, Source]]) -> list[Shape]:
+        """Each formula comes with the keyword to leave to the validator if taking it away makes too many shapes."""
+        shapes, crowded = [whole], False
+        for formula, blame in formulas:
+            rest = list(
+                dict.fromkeys(left for shape in shapes for left in self._minus(shape, followed(formula), blame))
+            )
+            if crowded := crowded or len(rest) > MAX_ALTERNATIVES:
+                # The first to go are values that break the formula only by a key that their own schema does not list.
+                rest = [
+                    shape for shape in rest if not (isinstance(shape, Object) and shape.needs_unlisted_keys)
+                ] or rest
+            shapes = rest if len(rest) <= MAX_ALTERNATIVES else [shape.leaving([blame]) for shape in shapes]
+        return shapes
 
     def _minus(self, shape: Shape, formula: Formula, blame: Source) -> list[Shape]:
         if self._steps_left <= 0:
             return [shape.leaving([blame])]
         if not self._possible(self._conjoin([shape], [formula], self._late_rank())):
             return [shape]
-        shapes = [shape]
         match formula:
             case Fits():
+                shapes = [shape]
                 for other in formula.shapes:
                     shapes = self._possible(left for each in shapes for left in each.minus(other))
                     if len(shapes) > MAX_ALTERNATIVES:
                         return [shape.leaving([blame])]
                 return shapes
             case AllOf():
-                return [left for part in formula.parts for left in self._subtract(shapes, part, blame)]
+                return [left for part in formula.parts for left in self._subtract(shape, [(part, blame)])]
             case AnyOf():
-                for part in formula.parts:
-                    shapes = self._subtract(shapes, part, blame)
-                return shapes
+                return self._subtract(shape, [(part, blame) for part in formula.parts])
             case OneOf() if len(formula.parts) <= MAX_ALTERNATIVES:
-                none = self._subtract(shapes, AnyOf(formula.source, formula.parts), blame)
+                none = self._subtract(shape, [(part, blame) for part in formula.parts])
                 return none + [left for pair in combinations(formula.parts, 2) for left in self._with(shape, pair)]
             case Not():
                 return self._with(shape, [formula.part])

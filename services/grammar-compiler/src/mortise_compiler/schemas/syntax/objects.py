@@ -1,6 +1,7 @@
 """The grammar of an object shape: its declared keys in their order, and others once the required ones are there."""
 
 from collections.abc import Iterator
+from itertools import filterfalse
 from typing import NamedTuple
 
 from mortise_compiler.schemas.logic.containers import KeyRule, Object
@@ -50,11 +51,16 @@ def members(shape: Object, context: Context, notation: Members) -> rx.Expr:
 
 
 def _members(shape: Object, names: tuple[str, ...], context: Context, notation: Members) -> rx.Expr:
-    slots = [Slot(notation.member(name, shape.value(name)), int(name in shape.required), 1) for name in names]
+    named = {name: notation.member(name, shape.value(name)) for name in names}
     classes = _key_classes(shape, context)
     other = _other_member(classes, names, notation)
-    if other is not rx.NOTHING and shape.max_keys > len(shape.required) + 1:
-        context.leave(UNIQUE_KEYS)
+    if other is not rx.NOTHING:
+        # A key that only a condition speaks of has no declared place, and so is one of the others.
+        unplaced = list(filterfalse(shape.placed.__contains__, names))
+        other = rx.either(other, *map(named.pop, unplaced))
+        if shape.max_keys > len(shape.required) + 1:
+            context.leave(UNIQUE_KEYS)
+    slots = [Slot(member, int(name in shape.required), 1) for name, member in named.items()]
     slots.append(Slot(other, 0, None))
     if witness := shape.witness:
         fitting = [_KeyClass(rx.both(keys, witness.keys), conjunction(*term, *witness.term)) for keys, term in classes]
