@@ -1,12 +1,15 @@
 import asyncio
 import re
+import threading
 from contextlib import aclosing
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mortise_common.errors import UnavailableError
+from mortise_worker import service
 from mortise_worker.engine.loop import StepLoop
 from mortise_worker.engine.request import Request, Sampling
 from mortise_worker.runners.cuda import device, engine
@@ -122,3 +125,23 @@ async def test_a_device_error_ends_the_worker_and_sends_requests_elsewhere(cuda,
         with pytest.raises(UnavailableError):
             await anext(steps.generate(Request([1], 2)))
         await asyncio.wait_for(steps.dead.wait(), 60)
+
+
+async def test_a_device_that_hangs_ends_the_worker(cuda, monkeypatch):
+    released, events = threading.Event(), []
+
+    async def stop(_):
+        events.append("stopped serving")
+
+    monkeypatch.setattr(cuda.runner, "launch", lambda _: released.wait())
+    monkeypatch.setattr(cuda, "stuck_seconds", 0)
+    monkeypatch.setattr(service, "_exit_now", events.append)
+    async with aclosing(StepLoop(cuda)) as steps:
+        watching = asyncio.create_task(service._watch(steps, SimpleNamespace(server=SimpleNamespace(stop=stop))))
+        try:
+            with pytest.raises(UnavailableError):
+                await anext(steps.generate(Request([1], 2)))
+            await watching
+        finally:
+            released.set()
+    assert events == ["stopped serving", 1]
