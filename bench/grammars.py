@@ -3,7 +3,7 @@
     python bench/grammars.py SCHEMAS.jsonl BFCL.jsonl
 
 Each line of the first file has a `schema`, and each of the second has `tools`. Needs redis-server. Takes about two
-and a half minutes, on an otherwise idle machine. Exits with 1 if a target is missed.
+minutes, on an otherwise idle machine. Exits with 1 if a target is missed.
 """
 
 import argparse

@@ -25,10 +25,9 @@ class ByteParser:
 
     def allowed(self) -> bytes:
         """The bytes that may come next."""
-        return _flagged(self._flags()[self._zero : self._end])
-
-    def is_stuck(self) -> bool:
-        return not self.accepting and not any(self._flags()[: self._end])
+        flags = self._parser.compute_logit_bias()
+        check(self._parser)
+        return _flagged(flags[self._zero : self._end])
 
     def forced(self) -> bytes:
         forced = self._parser.compute_ff_bytes()
@@ -63,11 +62,6 @@ class ByteParser:
                 return False
             reply = reply[place + len(marker) :]
         return parser.is_accepting()
-
-    def _flags(self) -> bytes:
-        flags = self._parser.compute_logit_bias()
-        check(self._parser)
-        return flags
 
     def _tokens(self, data: bytes) -> list[int]:
         return [self._zero + byte for byte in data] if self._zero else list(data)

@@ -34,6 +34,7 @@ def _leading_tokens(vocabulary: Vocabulary, forced: bytes) -> tuple[list[int], T
     forced = _UNDECIDED_CONTROL.sub(b"", forced)
     spellings = vocabulary.spellings
     tokens = _tokenize(vocabulary, forced)
+    tokens = tokens[: _count_stable(vocabulary, forced, tokens)]
     start = 0
     for count, token in enumerate(tokens):
         if count and len(spellings.extending(forced[start:])):
@@ -41,6 +42,18 @@ def _leading_tokens(vocabulary: Vocabulary, forced: bytes) -> tuple[list[int], T
             break
         start += len(spellings.of[token])
     return tokens, spellings.extending(forced)
+
+
+def _count_stable(vocabulary: Vocabulary, forced: bytes, tokens: list[int]) -> int:
+    """What follows can split a token: `}},` is `}` and `},`, so forcing `}}` tells the model that no comma comes."""
+    stable = len(tokens)
+    for follower in (b",", b"]", b"}"):
+        other = _tokenize(vocabulary, forced + follower)
+        shared = next((n for n, pair in enumerate(zip(tokens, other, strict=False)) if pair[0] != pair[1]), None)
+        # A last token that merely grows is a rival, which the mask rules in or out.
+        if shared is not None and shared < len(other) - 1:
+            stable = min(stable, shared)
+    return stable
 
 
 def _tokenize(vocabulary: Vocabulary, data: bytes) -> list[int]:

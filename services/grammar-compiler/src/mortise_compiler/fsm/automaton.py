@@ -160,7 +160,9 @@ class _Joined:
 
         @cache
         def number(targets: tuple[int, ...]) -> int:
-            subset = frozenset(state for state in self._reach(targets) if state == end or self._moves[state][0])
+            subset = frozenset(
+                state for state in _reachable(list(targets), self.skips) if state == end or self._moves[state][0]
+            )
             if subset not in numbers:
                 if len(subsets) == MOST_STATES:
                     raise TooLargeError(f"it has over {MOST_STATES:,} states")
@@ -195,9 +197,6 @@ class _Joined:
             for symbol, target in moves.items():
                 grouped[symbol].append(target + offset)
         return {symbol: tuple(targets) for symbol, targets in grouped.items()}
-
-    def _reach(self, states: tuple[int, ...]) -> set[int]:
-        return _reachable(list(states), self.skips)
 
     def _add_symbols(self, symbols: list[int], entry: int) -> int:
         self.skips[entry].append(len(self._moves))

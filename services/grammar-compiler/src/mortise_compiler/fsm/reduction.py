@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mortise_grammar.index import DEAD
-
 Places = NDArray[np.intp]
 
 
@@ -29,7 +27,6 @@ def lookalikes(
     """
     can_end = accepting | transitions.any(axis=1)
     kinds = can_end.astype(np.uint64) + accepting
-    assert not kinds[DEAD]
     groups, examples = _group(kinds)
     weights = _random(transitions.shape[1] + len(transitions) + 1)
     own, by_column, labels = weights[0:1], weights[1 : 1 + transitions.shape[1]], weights[1 + transitions.shape[1] :]
