@@ -22,10 +22,12 @@ from tests.gateway.formats.support import (
     grammar_text,
     model_of,
     parse,
+    published,
     random_pieces,
     spell,
     tool,
 )
+from tests.support.processes import MODEL
 
 WALKS = 25
 CALLS = [
@@ -241,3 +243,16 @@ def test_calls_start_with_the_space_that_the_template_puts_before_a_reply(format
     text = " " + rig.form.write([CALLS[1]])
     assert rig.allows(text)
     assert rig.parse(text).values == [CALLS[1]]
+
+
+@pytest.mark.parametrize("arguments", [{"flag": True}, {"size": "large"}, {}])
+def test_forced_tokens_leave_it_to_the_model_whether_another_call_follows(arguments):
+    """SmolLM2's tokenizer splits `}},` and `}}]` in different places, so forcing either split would decide."""
+    members = {"flag": {"type": "boolean"}, "size": {"enum": ["large", "small"]}}
+    rig = Rig(published(MODEL), (tool("pick", {key: members[key] for key in arguments}, list(arguments)),))
+    tokens = rig.model.encoder.encode(rig.written([("pick", arguments)] * 2))
+    matcher = create_matcher(rig.model.vocabulary, rig.text)
+    for place, token in enumerate(tokens):
+        forced = matcher.forced()
+        assert forced == tokens[place : place + len(forced)]
+        matcher.advance([token])
