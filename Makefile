@@ -9,16 +9,21 @@ TORCH ?= torch==2.13.0
 NATIVE := $(wildcard $(addprefix services/worker/src/mortise_worker/native/*,.h .cpp))
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(abspath $(VENV))/llama/bin:$(PATH)
+# Modules are compiled when they are first imported, as most of those installed never are.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test test-install lint format stubs images e2e
+.PHONY: serve test test-programs test-install lint format stubs images e2e
 
 serve: $(VENV)/installed-all
 	@exec $(BIN)/mortise serve $(MODEL) $(ARGS)
 
-test: lint
+test:
+	@$(MAKE) --no-print-directory --jobs 2 lint test-programs
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-programs:
 	@scripts/install-redis.sh $(abspath $(VENV))/redis
 	@scripts/install-llama.sh $(abspath $(VENV))/llama
-	$(BIN)/pytest $(ARGS)
 
 test-install: $(VENV)/installed-dev
 	TORCH='$(TORCH)' $(BIN)/pytest tests/install/test_install.py $(ARGS)
@@ -48,9 +53,9 @@ e2e: $(VENV)/installed-dev
 $(VENV)/installed-torch:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Mortise needs Python 3.11 or later: set PYTHON=")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet $(TORCH)
+	$(BIN)/pip install --quiet --no-compile $(TORCH)
 	@touch $@
 
 $(VENV)/installed-%: pyproject.toml $(NATIVE) $(VENV)/installed-torch
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
 	@touch $@

@@ -22,7 +22,7 @@ class Order(BaseModel):
 
 reply = client.chat.completions.parse(
     model="smol",
-    messages=[{"role": "user", "content": "Extract the order: send 12 chisels by express, to arrive on 3 May 2027."}],
+    messages=[{"role": "user", "content": "Extract the order: send 12 chisels by express, to arrive on 2027-05-03."}],
     response_format=Order,
     temperature=0,
 )

@@ -36,7 +36,7 @@ class MaskTable:
 
     def select(self, sequences: list[Sequence]) -> Tensor:
         """The row of each sequence's mask. One whose grammar fails gets an `error`, and any row."""
-        states = [sequence.matcher and sequence.matcher.fsm_state for sequence in sequences]
+        states = [sequence.matcher.fsm_state if sequence.matcher else None for sequence in sequences]
         self._keep(dict.fromkeys(state[0] for state in states if state))
         rows = np.empty(len(sequences), np.int64)
         crossing: dict[int, Sequence] = {}
