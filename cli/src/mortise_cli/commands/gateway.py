@@ -83,9 +83,8 @@ def gateway(
         raise click.UsageError("With --namespace, the tool format is each ModelDeployment's toolFormat.")
     configure_logging("gateway", log_level)
     with needs_extra("gateway"):
-        from mortise_gateway.routing.kubernetes import KubernetesDiscovery
-
         from mortise_common.lifecycle import run_service
+        from mortise_gateway.routing.kubernetes import KubernetesDiscovery
         from mortise_gateway.routing.pool import Hold
         from mortise_gateway.service import serve
         from mortise_gateway.settings import Settings
