@@ -1,4 +1,4 @@
-"""Runs the sidecar's and the system's tests through a real vLLM, started with the operator's own arguments.
+"""Runs the sidecar's tests and the request cases through a real vLLM, started with the operator's own arguments.
 
     python -m e2e.real_vllm [--vllm PROGRAM | --url URL] [ARGUMENTS FOR PYTEST]
 
@@ -27,7 +27,7 @@ SPEC = ModelDeploymentSpec.model_validate(
 )
 # Even when eager, vLLM compiles parts of its sampler on first use, which on a small machine outlasts its watchdog.
 VARIABLES = {"VLLM_HOST_IP": "127.0.0.1", "TORCH_COMPILE_DISABLE": "1"}
-TESTS = ["tests/sidecar/test_replies.py", "tests/system/test_recorded.py"]
+TESTS = ["tests/sidecar/test_replies.py", "tests/system/test_recorded.py::test_case"]
 
 
 @contextmanager
