@@ -68,6 +68,11 @@ def test_json_is_found_as_it_was_written(layout):
     assert extraction.candidates(layout.format(text), is_json=True)[0] == text
 
 
+def test_values_are_given_their_type():
+    for given, kind in [({"enum": ["a", None]}, ["null", "string"]), ({"const": True}, "boolean")]:
+        assert strict_form(wrapped(given))["$defs"]["answer"] == given | {"type": kind}
+
+
 def test_spacing_leaves_strings_alone():
     assert extraction.respaced('{\n "a, b" : [ 1 ,"\\" : " ]}', "fixed") == '{"a, b": [1, "\\" : "]}'
 

@@ -19,6 +19,8 @@ _STRICT_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname",
 _STRUCTURE_OUTSIDE = frozenset(["allOf", "if", "prefixItems", "patternProperties", "dependentSchemas", "$dynamicRef"])
 _STRICT_LIMITS = {"properties": 5000, "enum": 1000, "characters": 120_000}
 _STRICT_DEPTH = 10
+# The subset wants a type even beside a list of values.
+_SCALAR_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", type(None): "null"}
 
 
 class _OutsideError(Exception):
@@ -38,6 +40,10 @@ def strict_form(schema: Schema) -> dict[str, Any] | None:
 
 
 def _strict(schema: Any, depth: int, totals: Counter[str]) -> dict[str, Any]:
+    if isinstance(schema, dict) and "type" not in schema:
+        values = schema.get("enum") or ([schema["const"]] if "const" in schema else [])
+        if kinds := sorted({_SCALAR_TYPES.get(type(value), "object") for value in values}):
+            schema = schema | {"type": kinds[0] if len(kinds) == 1 else kinds}
     typed = isinstance(schema, dict) and not schema.keys().isdisjoint(["type", "anyOf", "oneOf", "$ref"])
     if not typed or depth > _STRICT_DEPTH or not _STRUCTURE_OUTSIDE.isdisjoint(schema):
         raise _OutsideError
