@@ -19,7 +19,6 @@ from pathlib import Path
 
 import aiohttp
 import psutil
-import uvloop
 from orders import MODEL, SCHEMA, bare_schema_request, conversation
 from serving import MIB, background, print_conditions, print_table, started
 
@@ -146,4 +145,4 @@ async def main() -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not uvloop.run(main()))
+    sys.exit(not asyncio.run(main()))

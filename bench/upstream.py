@@ -5,13 +5,13 @@
 Takes a quarter of a minute, on an otherwise idle machine. Exits with 1 if the target is missed.
 """
 
+import asyncio
 import json
 import statistics
 import sys
 import time
 
 import aiohttp
-import uvloop
 from aiohttp import web
 from instant_worker import ORDER
 from orders import WORKLOADS
@@ -58,4 +58,4 @@ async def main() -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not uvloop.run(main()))
+    sys.exit(not asyncio.run(main()))
