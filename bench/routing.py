@@ -70,8 +70,8 @@ async def main(options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--requests", type=int, default=120)
-    parser.add_argument("--words", type=int, default=400, help="in each prefix")
-    parser.add_argument("--kv-cache-size", default="64Mi")
+    parser.add_argument("--requests", type=int, default=64)
+    parser.add_argument("--words", type=int, default=200, help="in each prefix")
+    parser.add_argument("--kv-cache-size", default="32Mi")
     parser.add_argument("--concurrency", type=int, nargs="+", default=[1, 4])
     asyncio.run(main(parser.parse_args()))

@@ -50,8 +50,11 @@ def test_a_bad_constraint_never_reaches_the_upstream(gateway, fakes):
     assert not fakes.requests
 
 
-def test_a_refused_means_gives_way_to_the_next(gateway, fakes):
-    fakes.script(openai_error("'json_schema' is not supported with this model"), '{"age": 1}')
+@pytest.mark.parametrize(
+    "refusal", [openai_error("'json_schema' is not supported"), openai_error("Failed to parse input at pos 2: {", 500)]
+)
+def test_a_refused_means_gives_way_to_the_next(gateway, fakes, refusal):
+    fakes.script(refusal, '{"age": 1}')
     assert gateway.chat(model="openai", guided_json=AGE).json()["mortise"]["means"] == "json_mode"
     assert '"minimum": 0' in fakes.requests[1]["messages"][0]["content"]
 

@@ -31,6 +31,8 @@ _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 20
 _COMPLAINT_LENGTH = 500
 _ABOUT_CONTEXT = re.compile(r"context[ _](length|size|window)|too large for model|must have less than \d+ tokens", re.I)
+# llama.cpp's 500 when the model's output does not fit a format that it was asked for and did not enforce.
+_UNPARSED_OUTPUT = b"Failed to parse input at pos"
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
@@ -144,7 +146,7 @@ class UpstreamClient:
             # Its own words would quote a part of the key.
             return KeyRefusedError(f"{self._name} refuses the gateway's key ({status}).")
         says = f"{self._name} answered {status}: {self._complaint(body)}"
-        if status in (400, 413, 422):
+        if status in (400, 413, 422) or _UNPARSED_OUTPUT in body:
             return ContextLengthError(says) if _ABOUT_CONTEXT.search(says) else RefusedError(says)
         if status in (404, 405):
             return _NoSuchRouteError(says)
