@@ -4,7 +4,7 @@
 
 The servers start in turn and are loaded one at a time, with the same requests. Every peer has a first round, and those
 near the best go on to the others, in alternating order. Build llama.cpp for the processor (GGML_NATIVE), or the
-comparison means nothing. With all five peers it takes about twelve minutes on two cores.
+comparison means nothing. With all five peers it takes about fifteen minutes on two cores.
 """
 
 import argparse
