@@ -12,7 +12,7 @@ export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(abspath $(VENV))/llama/bin:
 # Modules are compiled when they are first imported, as most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test test-programs test-install lint format stubs images e2e
+.PHONY: serve test test-programs test-faults test-install lint format stubs images e2e
 
 serve: $(VENV)/installed-all
 	@exec $(BIN)/mortise serve $(MODEL) $(ARGS)
@@ -24,6 +24,10 @@ test:
 test-programs:
 	@scripts/install-redis.sh $(abspath $(VENV))/redis
 	@scripts/install-llama.sh $(abspath $(VENV))/llama
+	@scripts/install-chromium.sh
+
+test-faults: $(VENV)/installed-dev test-programs
+	$(BIN)/pytest tests/faults $(ARGS)
 
 test-install: $(VENV)/installed-dev
 	TORCH='$(TORCH)' $(BIN)/pytest tests/install/test_install.py $(ARGS)

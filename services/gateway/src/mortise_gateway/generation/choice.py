@@ -4,7 +4,6 @@ import secrets
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
-from dataclasses import asdict
 
 from mortise_common.errors import ConstraintUnsatisfiedError
 from mortise_gateway import limits
@@ -12,14 +11,13 @@ from mortise_gateway.events import Batch, Finished, FinishReason, Reasoning, Sta
 from mortise_gateway.generation.draft import Draft, RedoableError
 from mortise_gateway.generation.plan import Plan, Planner
 from mortise_gateway.generation.reasoning import Thought, thinking_budget
+from mortise_gateway.generation.retries import temperature_for
 from mortise_gateway.generation.transcript import Step, steps_of
 from mortise_gateway.prompts.thoughts import Thinking, ThoughtStyle
 from mortise_gateway.request import Conversation
 from mortise_gateway.routing.pool import Pool
 from mortise_proto.v1 import worker_pb2 as wire
 
-# A greedy model would only write the same invalid value again.
-_REGENERATION_TEMPERATURE = 0.7
 _BANNED = -100.0
 
 
@@ -87,14 +85,21 @@ class ChoiceRun:
             async with aclosing(self._pool.generate(self._request(budget), self._plan.prefix_key)) as responses:
                 async for response in responses:
                     text = "".join(thought.add(step) for step in steps_of(response) if not thought.done)
-                    yield [*self._on_start(response), *([Reasoning(self._index, text)] if text else [])]
+                    yield [*self._take_note(response), *([Reasoning(self._index, text)] if text else [])]
                     if thought.done:
                         break
         self._thought = thought.tokens()
         self._tally.completion_tokens = self._tally.reasoning_tokens = min(len(self._thought), self._plan.max_tokens)
 
     async def _draft_from(self, kept: Sequence[Step]) -> Draft:
-        draft = Draft(self._plan, self._model, self._index, stream_arguments=self._planner.options.stream_arguments)
+        options = self._planner.options
+        draft = Draft(
+            self._plan,
+            self._model,
+            self._index,
+            stream_arguments=options.stream_arguments,
+            mark_forced=options.mark_forced,
+        )
         for step in kept:
             await draft.add(step)
         draft.take_events()  # the client has had these
@@ -106,7 +111,7 @@ class ChoiceRun:
         for request in self._draft_requests(draft):
             async with aclosing(self._pool.generate(request, self._plan.prefix_key)) as responses:
                 async for response in responses:
-                    if started := self._on_start(response):
+                    if started := self._take_note(response):
                         yield started
                     for step in steps_of(response):
                         await draft.add(step)
@@ -162,19 +167,22 @@ class ChoiceRun:
 
     def _request(self, max_tokens: int) -> wire.GenerateRequest:
         request = self._plan.request
-        sampling = asdict(request.sampling)
-        sampling["seed"] = (self._seed + self._tally.regenerations) % 2**64
-        if self._tally.regenerations:
-            sampling["temperature"] = max(request.sampling.temperature, _REGENERATION_TEMPERATURE)
+        sampling = vars(request.sampling) | {
+            "seed": (self._seed + self._tally.regenerations) % 2**64,
+            "temperature": temperature_for(request.sampling, self._tally.regenerations),
+        }
         return wire.GenerateRequest(
             request_id=f"{self._request_id}/{self._index}",
             model_digest=self._model.digest,
             prompt_tokens=self._plan.prompt_tokens,
             max_tokens=max_tokens,
+            cache_salt=request.cache_salt,
             sampling=wire.Sampling(**sampling, choice=self._index % request.choices_per_prompt),
         )
 
-    def _on_start(self, response: wire.GenerateResponse) -> Batch:
+    def _take_note(self, response: wire.GenerateResponse) -> Batch:
+        request = self._plan.request
+        request.spend(len(response.tokens))
         if not response.HasField("start"):
             return []
         if response.start.tier != wire.TIER_UNSPECIFIED and (artifact := self._plan.artifact):
@@ -185,5 +193,7 @@ class ChoiceRun:
         if self._started:
             return []
         self._started = True
+        if self._index % request.choices_per_prompt == 0:
+            request.spend(self._tally.prompt_tokens)
         self._tally.cached_tokens = min(response.start.cached_tokens, self._tally.prompt_tokens)
         return [Started(self._index)]

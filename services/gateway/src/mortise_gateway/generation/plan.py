@@ -89,7 +89,7 @@ class Planner:
 
     def _tokenise(self, request: Request, prompt: Conversation | RawPrompt) -> tuple[list[int], Thinking]:
         encoder = self.model.encoder
-        encode: Callable[[str], list[int]]
+        encode: Callable[[str, str], list[int]]
         if isinstance(prompt, Conversation):
             self._check_characters(prompt, sum(len(message.content) for message in prompt.messages))
             (text, thinking), encode = self._write(request, prompt), encoder.encode
@@ -100,7 +100,7 @@ class Planner:
             return list(prompt.content), Thinking.NEVER
 
         self._check_characters(prompt, len(encoder.restore(text)))
-        if not (tokens := encode(text)):
+        if not (tokens := encode(text, request.cache_salt)):
             raise InvalidRequestError(f"{prompt.origin}: is empty", prompt.origin)
         return tokens, thinking
 

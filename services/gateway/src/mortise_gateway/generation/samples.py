@@ -1,6 +1,6 @@
 """Compiles a constraint without running the model, and judges sample replies against it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from mortise_gateway.generation.plan import Planner
 from mortise_gateway.grammars import Grammars
@@ -9,7 +9,8 @@ from mortise_gateway.prompts.thoughts import Thinking
 from mortise_gateway.request import Answer, Request
 from mortise_gateway.routing.pool import Pool
 from mortise_gateway.tool_formats.cursor import MalformedError
-from mortise_gateway.tool_formats.parser import ArgumentsPiece, CallEnd, CallStart, Expectation, ReplyParser, TextPiece
+from mortise_gateway.tool_formats.parser import Expectation
+from mortise_gateway.tool_formats.whole import WholeReply
 from mortise_gateway.validators import Validators
 
 
@@ -50,7 +51,7 @@ def _as_written(sample: str, expectation: Expectation) -> str:
 
 async def _fault_in(text: str, request: Request, expectation: Expectation, validators: Validators) -> str | None:
     try:
-        values = list(_values_in(text, request, expectation))
+        values = _values_in(WholeReply(text, expectation), request)
     except MalformedError as error:
         return f"a call is malformed: {error}"
     for rule, value in values:
@@ -59,20 +60,10 @@ async def _fault_in(text: str, request: Request, expectation: Expectation, valid
     return None
 
 
-def _values_in(text: str, request: Request, expectation: Expectation) -> Iterator[tuple[Answer, str]]:
+def _values_in(reply: WholeReply, request: Request) -> list[tuple[Answer, str]]:
     """Each call's arguments, or else the answer."""
-    parser = ReplyParser(expectation)
-    pieces = [*parser.feed(text), *parser.end(cut=False)]
-    starts = [place for place, piece in enumerate(pieces) if isinstance(piece, CallStart)]
-    if len(starts) != sum(isinstance(piece, CallEnd) for piece in pieces) or (request.tooling.required and not starts):
+    if calls := [(tool.arguments, arguments) for tool, arguments in reply.calls()]:
+        return calls
+    if request.tooling.required:
         raise MalformedError("the text ends without a whole call")
-    for start, end in zip(starts, [*starts[1:], len(pieces)], strict=False):
-        call = pieces[start]
-        assert isinstance(call, CallStart)
-        yield call.tool.arguments, _joined(pieces[start:end], ArgumentsPiece)
-    if request.answer and not starts:
-        yield request.answer, _joined(pieces, TextPiece)
-
-
-def _joined(pieces: Sequence[object], kind: type[TextPiece | ArgumentsPiece]) -> str:
-    return "".join(piece.text for piece in pieces if isinstance(piece, kind))
+    return [(request.answer, reply.content)] if request.answer else []

@@ -3,17 +3,20 @@
 Before a template sees a client's string, every character that could begin a control token is replaced by a secret
 stand-in. Whole tokens would not do: a template that deletes or joins text can make one out of parts. In the rendered
 prompt, the control tokens that remain are swapped for secret aliases, which are all that this tokenizer knows them by.
-Then the stand-ins are turned back, and the prompt is encoded in one piece, so ordinary text gets its ordinary ids.
+Then the stand-ins are turned back, and the prompt is cut only where the tokenizer itself would cut it, so ordinary text
+gets its ordinary ids.
 """
 
 import json
 import re
 import secrets
 from collections.abc import Iterable, Mapping
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any, TypeVar, cast
 
 from tokenizers import AddedToken, Tokenizer
+
+from mortise_gateway.prompts.token_cache import TokenCache
 
 _T = TypeVar("_T")
 _FIRST_WORD = re.compile(r"(\s*)[^\w\s]*(\w+)")
@@ -29,6 +32,9 @@ class PromptEncoder:
         self.special_ids = frozenset(token["id"] for token in added if token["special"])
         self._aliases = {text: _secret() for text in controls}
         self._controls = _any_of(sorted(controls, key=len, reverse=True))
+        # The others reach back into the text before them, or are only found once it has all been normalised.
+        self._cuts = {token["content"] for token in added if not token["lstrip"] and not token["normalized"]}
+        self._cache = TokenCache(self._tokenise)
 
         self._stand_ins = {text[0]: _secret() for text in controls}
         # A template compares client strings with words of its own, so a letter is replaced only where it has to be.
@@ -70,16 +76,21 @@ class PromptEncoder:
             text = text.replace(stand_in, character)
         return text
 
-    def encode(self, rendered: str) -> list[int]:
-        text = self.restore(self._controls.sub(lambda match: self._aliases[match.group()], rendered))
-        # The batch call releases the GIL, and skips the offsets.
-        [encoding] = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)
-        return [self._real_ids.get(token, token) for token in encoding.ids]
+    def encode(self, rendered: str, salt: str = "") -> list[int]:
+        cuts = (match.start() for match in self._controls.finditer(rendered) if match.group() in self._cuts)
+        pieces = [rendered[start:end] for start, end in pairwise([0, *cuts, len(rendered)]) if start < end]
+        return self._cache.encode(pieces, salt)
 
-    def encode_document(self, text: str) -> list[int]:
+    def encode_document(self, text: str, salt: str = "") -> list[int]:
         """A raw prompt, after the tokens that the tokenizer puts at the start of a document, unless it has them."""
-        ids = self.encode(text)
+        ids = self.encode(text, salt)
         return ids if ids[: len(self._start_ids)] == self._start_ids else self._start_ids + ids
+
+    def _tokenise(self, pieces: list[str]) -> list[list[int]]:
+        texts = [self.restore(self._controls.sub(lambda match: self._aliases[match.group()], each)) for each in pieces]
+        # The batch call releases the GIL, and skips the offsets.
+        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return [[self._real_ids.get(token, token) for token in encoding.ids] for encoding in encodings]
 
 
 def _secret() -> str:

@@ -11,8 +11,9 @@ from mortise_common.errors import InvalidRequestError
 from mortise_gateway.prompts.chat_template import ChatTemplate
 from mortise_gateway.prompts.encoder import PromptEncoder
 from mortise_gateway.prompts.history import History
-from mortise_gateway.prompts.jinja import RenderError, packaged_template, render
+from mortise_gateway.prompts.jinja import RenderError, packaged_template
 from mortise_gateway.prompts.probe import Abilities
+from mortise_gateway.prompts.tool_prompt import explain_tools
 from mortise_gateway.request import Conversation, Message, Tool
 from mortise_gateway.tool_formats.format import ToolFormat
 from mortise_gateway.tool_formats.notations import to_json
@@ -74,12 +75,7 @@ class Prompter:
         return {"type": "function", "function": {key: self._encoder.protect(value) for key, value in function.items()}}
 
     def _explain_tools(self, tools: list[dict[str, Any]]) -> str:
-        variables = {
-            "tools": tools,
-            "example": self._form.write([("function_name", {"argument_name": "value"})]),
-            "parallel": self._form.separator is not None,
-        }
-        return render(self._tool_prompt, variables).strip()
+        return explain_tools(self._tool_prompt, self._form, tools)
 
     def _explain_schema(self, schema: Schema, messages: Sequence[Message], *, beside_tools: bool) -> list[str]:
         subject = "When you call no function, reply" if beside_tools else "Reply"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
+from mortise_gateway.generation.retries import temperature_for
 from mortise_gateway.prompts.history import History
 from mortise_gateway.prompts.probe import Abilities
 from mortise_gateway.request import Conversation, Message, RawPrompt, Request
@@ -14,7 +15,6 @@ from mortise_gateway.upstreams.tactics import Tactic
 _PLAIN = Abilities(system_role=True, late_system_role=False, repeated_roles=False)
 _NATIVE = replace(_PLAIN, calls=True, parallel_calls=True, results=True, textual_arguments=True)
 _MESSAGE_FIELDS = ("role", "content", "tool_calls", "tool_call_id")
-_RETRY_TEMPERATURE = 0.7
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,15 @@ class Bodies:
         request, chat = self.request, isinstance(self.prompt, Conversation)
         sampling = request.sampling
         ours = {name: value for name, value in asdict(sampling).items() if value}
-        ours["temperature"] = max(sampling.temperature, _RETRY_TEMPERATURE) if attempt else sampling.temperature
+        ours["temperature"] = temperature_for(sampling, attempt)
         if sampling.seed is not None:
             ours["seed"] = (sampling.seed + 1000 * self.choice + attempt) % 2**31
         if request.max_tokens:
             ours["max_tokens"] = request.max_tokens
         if request.effort:
             ours["reasoning_effort"] = request.effort
+        if request.cache_salt:
+            ours["cache_salt"] = request.cache_salt
         names = self.provider.names if chat else {**self.provider.names, "max_tokens": "max_tokens"}
         settings = {names[name]: value for name, value in ours.items() if name in names}
         if request.top_logprobs is not None:

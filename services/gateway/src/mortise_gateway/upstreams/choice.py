@@ -46,10 +46,11 @@ class UpstreamChoice:
                     async for batch in batches:
                         yield batch
                 held += await attempt.judge(self._validators)
-            except RefusedError as error:
+            except RefusedError:
                 if not (weaker := next(tactics, None)):
                     raise
-                log.info("trying %s instead of %s: %s", weaker.means, tactic.means, error)
+                # Without its words, which may quote the prompt.
+                log.info("the upstream refused %s, so %s is tried", tactic.means, weaker.means)
                 tactic = weaker
             except InvalidOutputError as error:
                 corrections = self._corrections(attempt, error)
@@ -107,6 +108,7 @@ class UpstreamChoice:
         return opening + events
 
     def _count(self, usage: Usage) -> None:
+        self._bodies.request.spend(usage.prompt_tokens + usage.completion_tokens)
         tally = self._tally
         tally.resent_tokens += usage.prompt_tokens
         tally.cached_tokens += usage.prompt_tokens_details.cached_tokens

@@ -11,7 +11,8 @@ from mortise_gateway.generation.locate import offset_of
 from mortise_gateway.request import Tool
 from mortise_gateway.tool_formats.cursor import MalformedError
 from mortise_gateway.tool_formats.format import ToolFormat
-from mortise_gateway.tool_formats.parser import ArgumentsPiece, CallEnd, CallStart, Expectation, ReplyParser
+from mortise_gateway.tool_formats.parser import Expectation
+from mortise_gateway.tool_formats.whole import WholeReply
 from mortise_gateway.upstreams.schemas import WRAPPED
 from mortise_grammar.constraint import Spacing
 
@@ -69,7 +70,8 @@ def respaced(text: str, spacing: Spacing) -> str:
 def calls_in(text: str, form: ToolFormat, tools: Sequence[Tool]) -> Iterator[WrittenCall]:
     """Yields the whole calls, and raises MalformedError at a broken one."""
     if '"name"' not in form.call:
-        yield from _laid_out(text, form, tools)
+        for tool, written in WholeReply(text, Expectation(form, tuple(tools))).calls():
+            yield WrittenCall(tool.name, written)
         return
     # With no mask, models vary the markup and the whitespace around a call, but not its JSON.
     position = count = 0
@@ -88,21 +90,6 @@ def calls_in(text: str, form: ToolFormat, tools: Sequence[Tool]) -> Iterator[Wri
         )
     if form.trigger and (form.trigger in text[position:] or (not count and form.trigger in text)):
         raise MalformedError(f"no JSON with a name and arguments follows {form.trigger}")
-
-
-def _laid_out(text: str, form: ToolFormat, tools: Sequence[Tool]) -> Iterator[WrittenCall]:
-    parser = ReplyParser(Expectation(form, tuple(tools)))
-    name, arguments = None, ""
-    for piece in [*parser.feed(text), *parser.end(cut=False)]:
-        if isinstance(piece, CallStart):
-            name, arguments = piece.tool.name, ""
-        elif isinstance(piece, ArgumentsPiece):
-            arguments += piece.text
-        elif isinstance(piece, CallEnd) and name:
-            yield WrittenCall(name, arguments)
-            name = None
-    if name:
-        raise MalformedError(f"the call of {name} does not end")
 
 
 def _value_at(text: str, start: int) -> str:

@@ -101,7 +101,7 @@ PROVIDERS: dict[ProviderName, Provider] = {
     ),
     # Each generation of it answers 200 to the other's fields, and ignores them.
     "vllm": Provider(
-        _names(*_FILTERS, "repetition_penalty", "reasoning_effort"),
+        _names(*_FILTERS, "repetition_penalty", "reasoning_effort", "cache_salt"),
         spellings=(
             _vllm(lambda kind, value: {"structured_outputs": {kind: value}}),
             _vllm(lambda kind, value: {f"guided_{kind}": value}),

@@ -10,7 +10,8 @@ from jinja2 import TemplateSyntaxError
 
 from mortise_common.errors import InvalidRequestError
 from mortise_gateway.events import Means
-from mortise_gateway.prompts.jinja import RenderError, compile_template, packaged_template, render
+from mortise_gateway.prompts.jinja import RenderError, compile_template, packaged_template
+from mortise_gateway.prompts.tool_prompt import explain_tools
 from mortise_gateway.request import Answer, Tool, Tooling
 from mortise_gateway.tool_formats.format import ToolFormat
 from mortise_gateway.tool_formats.notations import to_json
@@ -115,14 +116,10 @@ class Tactics:
         return fields, all("strict" in each for each in functions) if self.provider.strict_tools else tooling.required
 
     def _explain_tools(self, tooling: Tooling) -> str:
-        variables = {
-            "tools": [{"type": "function", "function": _function(tool)} for tool in tooling.callable],
-            "example": self.form.write([("function_name", {"argument_name": "value"})]),
-            "parallel": tooling.parallel and self.form.separator is not None,
-        }
+        tools = [{"type": "function", "function": _function(tool)} for tool in tooling.callable]
         try:
             template = _compiled(self.tool_prompt) if self.tool_prompt else packaged_template(self.form.prompt)
-            text = render(template, variables).strip()
+            text = explain_tools(template, self.form, tools, parallel=tooling.parallel)
         except (TemplateSyntaxError, RenderError) as error:
             raise InvalidRequestError(f"tools: this model's toolPromptTemplate fails: {error}", "tools") from None
         return f"{text}\nThis time, you must call one." if tooling.required else text

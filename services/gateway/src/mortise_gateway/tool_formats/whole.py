@@ -1,0 +1,31 @@
+"""Reads a reply that is already complete."""
+
+from collections.abc import Iterator
+
+from mortise_gateway.request import Tool
+from mortise_gateway.tool_formats.cursor import MalformedError
+from mortise_gateway.tool_formats.parser import ArgumentsPiece, CallEnd, CallStart, Expectation, ReplyParser, TextPiece
+
+
+class WholeReply:
+    def __init__(self, text: str, expectation: Expectation) -> None:
+        parser = ReplyParser(expectation)
+        self._pieces = [*parser.feed(text), *parser.end(cut=False)]
+
+    @property
+    def content(self) -> str:
+        return "".join(piece.text for piece in self._pieces if isinstance(piece, TextPiece))
+
+    def calls(self) -> Iterator[tuple[Tool, str]]:
+        """Each tool with its arguments, and then MalformedError if the last call does not end."""
+        tool, arguments = None, ""
+        for piece in self._pieces:
+            if isinstance(piece, CallStart):
+                tool, arguments = piece.tool, ""
+            elif isinstance(piece, ArgumentsPiece):
+                arguments += piece.text
+            elif isinstance(piece, CallEnd) and tool:
+                yield tool, arguments
+                tool = None
+        if tool:
+            raise MalformedError(f"the call of {tool.name} does not end")
