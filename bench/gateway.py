@@ -2,11 +2,12 @@
 
     python bench/gateway.py
 
-The gateway has one core, and the worker and the clients share another. Takes half a minute, on an otherwise idle Linux
+The gateway has one core, and the worker and the clients share another. Takes a minute, on an otherwise idle Linux
 machine. Exits with 1 if a target is missed.
 """
 
 import asyncio
+import itertools
 import json
 import os
 import resource
@@ -30,11 +31,16 @@ CHAT = "/v1/chat/completions"
 STREAMS = 1000
 # Brings the prompt to 400 tokens.
 PADDING = " Thank you." * 13
+PROMPTS = {"shared system prompt": False, "all of the prompt new": True}
+seeds = itertools.count()
 
 
-def body(seed: int) -> bytes:
+def body(seed: int, *, all_new: bool = False) -> bytes:
+    """The gateway remembers the tokens of a turn. The user's is always new, and with `all_new` so is the system's."""
     request = bare_schema_request(seed) | {"stream": True}
     request["messages"][-1]["content"] += PADDING
+    if all_new:
+        request["messages"][0]["content"] += f" Desk {seed}."
     return json.dumps(request).encode()
 
 
@@ -101,26 +107,31 @@ def heavy_requests() -> dict[str, dict]:
     }
 
 
-async def measure(http: aiohttp.ClientSession, worker: worker_pb2_grpc.WorkerStub, gateway: psutil.Process) -> bool:
-    bodies = [body(seed) for seed in range(3000)]
-    await rate(lambda number: first_token_seconds(http, bodies[number]), count=200)
-    pairs = [(await first_token_seconds(http, data), await direct_seconds(worker)) for data in bodies[:1000]]
+async def measure_speed(http: aiohttp.ClientSession, worker: worker_pb2_grpc.WorkerStub, *, all_new: bool):
+    """The median milliseconds to the first token, through the gateway and directly, and the gateway's rate."""
+    bodies = [body(next(seeds), all_new=all_new) for _ in range(4200)]
+    await rate(lambda _: first_token_seconds(http, bodies.pop()), count=200)
+    pairs = [(await first_token_seconds(http, bodies.pop()), await direct_seconds(worker)) for _ in range(1000)]
     through, direct = (1000 * statistics.median(side) for side in zip(*pairs, strict=True))
-    served = await rate(lambda number: first_token_seconds(http, bodies[number]))
+    return through, direct, await rate(lambda _: first_token_seconds(http, bodies.pop()))
+
+
+async def measure(http: aiohttp.ClientSession, worker: worker_pb2_grpc.WorkerStub, gateway: psutil.Process) -> bool:
+    speeds = {name: await measure_speed(http, worker, all_new=all_new) for name, all_new in PROMPTS.items()}
     served_directly = await rate(lambda _: direct_seconds(worker))
     memory = await memory_with_open_streams(http, gateway) / MIB
     await asyncio.sleep(1)
-    rows = [
-        ["First token, median", f"{through:.2f} ms", f"{direct:.2f} ms", "under 3 ms more"],
-        ["Requests/s, 16 clients", f"{served:.0f}", f"{served_directly:.0f}", "at least 300"],
-        [f"Memory with {STREAMS:,} open streams", f"{memory:.0f} MiB", "", "under 400 MiB"],
-    ]
+    rows = []
+    for name, (through, direct, served) in speeds.items():
+        rows.append([f"First token, median, {name}", f"{through:.2f} ms", f"{direct:.2f} ms", "under 3 ms more"])
+        rows.append([f"Requests/s, 16 clients, {name}", f"{served:.0f}", f"{served_directly:.0f}", "at least 300"])
+    rows.append([f"Memory with {STREAMS:,} open streams", f"{memory:.0f} MiB", "", "under 400 MiB"])
     for name, request in heavy_requests().items():
         rows.append(
             [f"Slowest health check beside {name}", f"{1000 * await longest_stall(http, CHAT, request):.0f} ms", "", ""]
         )
     print_table(["", "Through the gateway", "The worker alone", "Target"], rows)
-    return through - direct < 3 and served >= 300 and memory < 400
+    return memory < 400 and all(through - direct < 3 and served >= 300 for through, direct, served in speeds.values())
 
 
 async def main() -> bool:

@@ -101,10 +101,12 @@ class Workload:
     schema: dict | None
     request: Callable[[int], dict]
     peer_request: Callable[[int], dict] | None = None
+    # By default a call leaves only when it is whole, so its first token is timed with this option too.
+    eager_option: str | None = None
 
 
 WORKLOADS = {
     "schema": Workload("JSON schema", SCHEMA, _schema_request),
-    "tools": Workload("Tool calls", _CALL, _tool_request, _call_as_json_request),
+    "tools": Workload("Tool calls", _CALL, _tool_request, _call_as_json_request, "stream_arguments"),
     "text": Workload("Free text", None, _text_request),
 }

@@ -4,7 +4,7 @@
 
 The servers start in turn and are loaded one at a time, with the same requests. Every peer has a first round, and those
 near the best go on to the others, in alternating order. Build llama.cpp for the processor (GGML_NATIVE), or the
-comparison means nothing. With all five peers it takes about fifteen minutes on two cores.
+comparison means nothing. With all five peers it takes about twelve minutes on two cores.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from itertools import count, islice
 from pathlib import Path
 
 from orders import MODEL, WORKLOADS, Workload
-from serving import MORTISE, Server, Summary, note, parse_runs, print_conditions, print_table, started
+from serving import MORTISE, Server, Summary, note, parse_runs, print_conditions, print_table, started, until_idle
 
 # A peer that is slower than this share of the best one in the first round runs no others.
 CONTENDING = 0.85
@@ -45,6 +45,7 @@ async def compare(ours: Server, peers: list[Server], workload: Workload, options
 
     async def run(server: Server, concurrency: int, batch: list[int], **changes: object):
         make = workload.request if server is ours else workload.peer_request or workload.request
+        await until_idle()
         return await server.run(concurrency, [make(seed) | changes for seed in batch])
 
     slots = max(concurrency for concurrency, _ in options.runs)
@@ -68,6 +69,11 @@ async def compare(ours: Server, peers: list[Server], workload: Workload, options
         for server in [ours, *sorted(peers, key=lambda peer: -summaries[peer].rate)]:
             ratio = f"**{summaries[ours].rate / best:.1f}x**" if best and server is ours else ""
             rows.append([workload.name, concurrency, server.name, ratio, *summaries[server].cells])
+        if option := workload.eager_option:
+            eager = await run(ours, concurrency, list(islice(seeds, requests)), mortise={option: True})
+            rows.append(
+                [workload.name, concurrency, f"Mortise, `{option}`", "", *Summary([eager], workload.schema).cells]
+            )
     return rows
 
 

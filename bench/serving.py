@@ -19,6 +19,7 @@ import psutil
 
 MIB = 2**20
 MORTISE = [sys.executable, "-m", "mortise_cli", "serve"]
+_MOST_IDLE_CHECKS = 15
 _PATIENT = aiohttp.ClientTimeout(total=1800)
 
 
@@ -116,6 +117,15 @@ class Server:
         if function["name"]:
             reply.text = f'{{"name": "{function["name"]}", "arguments": {function["arguments"]}}}'
         return reply
+
+
+async def until_idle() -> None:
+    """A server's threads may spin, or build an index, after its last reply. That must not count against the next."""
+    for _ in range(_MOST_IDLE_CHECKS):
+        psutil.cpu_percent()
+        await asyncio.sleep(0.2)
+        if psutil.cpu_percent() < 20:
+            return
 
 
 @asynccontextmanager

@@ -1,112 +1,150 @@
-"""What each technique is worth, and how the rate holds up under other loads. Mortise alone, through HTTP.
+"""What each of the engine's techniques is worth, and how near the whole comes to the machine's limits.
 
     python bench/techniques.py
 
-Each row changes one thing, and is measured in rounds that alternate with the usual load. Takes about five minutes.
+The engine runs in this process, without HTTP, so that a technique can be taken out. Every variant answers the same
+requests in each round. Takes about two minutes.
 """
 
 import argparse
-import asyncio
-import subprocess
-import sys
-from collections.abc import Callable
-from contextlib import AsyncExitStack, contextmanager
+import json
+import time
 from dataclasses import dataclass
 from itertools import count, islice
+from statistics import median
+from typing import NamedTuple
 
-from orders import MODEL, SCHEMA, SYSTEM, bare_schema_request, conversation
-from serving import MORTISE, Server, Summary, note, parse_runs, print_conditions, print_table, started
+import jsonschema
+import numpy as np
+from limits import Limits
+from orders import MAX_TOKENS, MODEL, SCHEMA, conversation
+from serving import parse_runs, print_conditions, print_table
+from tokenizers import Tokenizer
 
+from mortise_compiler.fsm import TokenTrie, build_tables
+from mortise_compiler.lowering import lower
+from mortise_grammar.constraint import Constraint, Json
+from mortise_grammar.index import FsmIndex
+from mortise_grammar.matchers import create_matcher
+from mortise_worker.engine.core import Engine
+from mortise_worker.engine.request import Request
+from mortise_worker.loading import load_model
+from mortise_worker.runners.base import Chunk, Mask, Runner
+from mortise_worker.settings import ModelSettings
 
-def with_a_new_schema(seed: int) -> dict:
-    """The bound is hardly ever reached, so the grammar is new and the reply much the same."""
-    quantity = {"type": "integer", "minimum": 1, "maximum": 99 + seed}
-    schema = SCHEMA | {"properties": SCHEMA["properties"] | {"quantity": quantity}}
-    return bare_schema_request(seed, schema)
-
-
-def with_system(text: Callable[[int], str]) -> Callable[[int], dict]:
-    return lambda seed: bare_schema_request(seed) | {"messages": conversation(seed, text(seed))}
-
-
-def with_fields(**fields: object) -> Callable[[int], dict]:
-    return lambda seed: bare_schema_request(seed) | fields
+# The worker's defaults on a processor: requests and tokens in a step, and the tokens that drafts fill a step up to.
+CPU_BATCH, DRAFT_TOKENS = (64, 256), 8
 
 
 @dataclass(frozen=True)
-class Change:
-    request: Callable[[int], dict] = bare_schema_request
-    flags: tuple[str, ...] = ()
-    clients: int = 1
-    busy_neighbours: int = 0
+class Variant:
+    skips_forced: bool = True
+    drafts: bool = True
+    narrows_head: bool = True
+    indexed: bool = True
+    shares_prefix: bool = True
 
 
-CHANGES = {
-    "The reference runner": Change(flags=("--runner", "reference")),
-    "AVX2 only": Change(flags=("--instruction-set", "avx2")),
-    "No drafts": Change(flags=("--draft-tokens", "0")),
-    "No shared prefix": Change(with_system(lambda seed: f"Desk {seed}. {SYSTEM}")),
-    "Temperature 1, top_p 0.9": Change(with_fields(temperature=1, top_p=0.9)),
-    "A new schema in every request": Change(with_a_new_schema),
-    "Ten times the system prompt": Change(with_system(lambda _: " ".join([SYSTEM] * 10))),
-    "Ten times the clients": Change(clients=10),
-    "Another process takes a core": Change(busy_neighbours=1),
+VARIANTS = {
+    "Nothing": Variant(),
+    "Skipping forced tokens": Variant(skips_forced=False),
+    "Drafts": Variant(drafts=False),
+    "Both of those": Variant(skips_forced=False, drafts=False),
+    "The head on allowed tokens only": Variant(narrows_head=False),
+    "The FSM index": Variant(indexed=False),
+    "Shared prefixes": Variant(shares_prefix=False),
 }
-seeds = count(1)
 
 
-@contextmanager
-def busy_processes(number: int):
-    processes = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(number)]
-    try:
-        yield
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+class Result(NamedTuple):
+    rate: float
+    steps: int
+    share_of_limit: float
 
 
-async def run(server: Server, change: Change, concurrency: int, requests: int):
-    clients = concurrency * change.clients
-    with busy_processes(change.busy_neighbours):
-        return await server.run(clients, list(map(change.request, islice(seeds, max(requests, clients)))))
+class MeteredRunner:
+    """Adds up the least time that its steps could have taken."""
+
+    def __init__(self, runner: Runner, limits: Limits, narrows_head: bool) -> None:
+        self.vocab_size, self.page_count, self.copy_page = runner.vocab_size, runner.page_count, runner.copy_page
+        self.least_seconds: list[float] = []
+        self._runner, self._limits, self._narrows_head = runner, limits, narrows_head
+
+    def step(self, chunks: list[Chunk], wanted: Mask | None = None):
+        wanted = wanted if self._narrows_head else None
+        share = 1 if wanted is None else np.bitwise_count(wanted).sum() / self.vocab_size
+        tokens, outputs = sum(len(chunk.tokens) for chunk in chunks), sum(chunk.outputs for chunk in chunks)
+        self.least_seconds.append(self._limits.step_seconds(tokens, outputs, share))
+        return self._runner.step(chunks, wanted)
 
 
-async def measure(usual: Server, server: Server, change: Change, options: argparse.Namespace) -> list[str]:
-    await run(server, Change(change.request), 1, 3)
-    cells = []
-    for concurrency, requests in options.runs:
-        before, after = [], []
-        for _ in range(options.rounds):
-            before.append(await run(usual, Change(), concurrency, requests))
-            after.append(await run(server, change, concurrency, requests))
-        base, changed = Summary(before, SCHEMA), Summary(after, SCHEMA)
-        cells += [f"{changed.rate:.3g}", f"{changed.rate / base.rate:.0%} of {base.rate:.3g}"]
-    return [*cells, changed.cells[-1]]
+class Rig:
+    def __init__(self, model: str) -> None:
+        self._model = load_model(ModelSettings(model))
+        vocabulary = self._model.vocabulary
+        self._tokenizer = Tokenizer.from_str(self._model.tokens.definition)
+        self._grammar = lower(Constraint(Json(SCHEMA, "schema")), {})
+        self._index = FsmIndex(build_tables(self._grammar.regular, TokenTrie(vocabulary.spellings)), vocabulary)
+        self.limits = Limits.measure(model)
+
+    def run(self, variant: Variant, concurrency: int, seeds: list[int]) -> Result:
+        runner = MeteredRunner(self._model.engine.runner, self.limits, variant.narrows_head)
+        drafts = DRAFT_TOKENS if variant.drafts else 0
+        engine = Engine(runner, self._model.tokens.token_set, self._model.engine.context_length, *CPU_BATCH, drafts)
+        self._add(engine, variant, 0, max_tokens=1)  # puts the system prompt in the cache
+        while engine.busy:
+            engine.step()
+        runner.least_seconds.clear()
+
+        pending, sequences, began = list(seeds), [], time.perf_counter()
+        while pending or engine.busy:
+            while pending and sum(not sequence.done for sequence in sequences) < concurrency:
+                sequences.append(self._add(engine, variant, pending.pop()))
+            engine.step()
+        seconds = time.perf_counter() - began
+        for sequence in sequences:
+            reply = self._tokenizer.decode(sequence.tokens[len(sequence.request.prompt) :])
+            jsonschema.validate(json.loads(reply), SCHEMA)
+        return Result(len(seeds) / seconds, len(runner.least_seconds), sum(runner.least_seconds) / seconds)
+
+    def _add(self, engine: Engine, variant: Variant, seed: int, max_tokens: int = MAX_TOKENS):
+        turns = "".join(f"<|im_start|>{turn['role']}\n{turn['content']}<|im_end|>\n" for turn in conversation(seed))
+        prompt = self._tokenizer.encode(f"{turns}<|im_start|>assistant\n").ids
+        matcher = create_matcher(self._model.vocabulary, self._grammar.text, self._index if variant.indexed else None)
+        if not variant.skips_forced:
+            matcher.forced = list
+        request = Request(prompt, max_tokens, cache_salt="" if variant.shares_prefix else str(seed))
+        sequence = engine.prepare(request, matcher, lambda _: None)
+        engine.add(sequence)
+        return sequence
 
 
-async def main(options: argparse.Namespace) -> None:
+def main(options: argparse.Namespace) -> None:
     print_conditions(options.model)
-    rows = []
-    async with started("Mortise", [*MORTISE, options.model]) as usual:
-        await run(usual, Change(), 4, 16)
-        for name, change in CHANGES.items():
-            if options.only.lower() not in name.lower():
-                continue
-            async with AsyncExitStack() as stack:
-                server = usual
-                if change.flags:
-                    server = await stack.enter_async_context(started(name, [*MORTISE, options.model, *change.flags]))
-                rows.append([name, *await measure(usual, server, change, options)])
-                note(str(rows[-1]))
-    columns = [title for concurrency, _ in options.runs for title in (f"Requests/s at {concurrency}", "Of the usual")]
-    print_table(["Change", *columns, "Valid"], rows)
+    rig, seeds, rows, columns = Rig(options.model), count(1), {name: [] for name in VARIANTS}, []
+    print(rig.limits)
+    rig.run(Variant(), 16, list(islice(seeds, 16)))
+    for concurrency, requests in options.runs:
+        results = {name: [] for name in VARIANTS}
+        for number in range(options.rounds):
+            batch = list(islice(seeds, requests))
+            for name in list(VARIANTS)[:: -1 if number % 2 else 1]:
+                results[name].append(rig.run(VARIANTS[name], concurrency, batch))
+        whole = results["Nothing"]
+        share = median(one.share_of_limit for one in whole)
+        print(f"At concurrency {concurrency}, the limits account for {share:.0%} of the engine's time.")
+        columns += [f"Requests/s at {concurrency}", "Gain", "Steps a request"]
+        for name, rounds in results.items():
+            gain = median(full.rate / one.rate for full, one in zip(whole, rounds, strict=True))
+            steps = median(one.steps for one in rounds) / requests
+            rows[name] += [f"{median(one.rate for one in rounds):.3g}", f"{gain:.2f}x", f"{steps:.1f}"]
+    print()
+    print_table(["Taken out", *columns], ([name, *cells] for name, cells in rows.items()))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--only", default="", help="a part of the name of the changes to measure")
-    parser.add_argument("--runs", type=parse_runs, default="1:6,16:32", help="CONCURRENCY:REQUESTS, for each round")
-    parser.add_argument("--rounds", type=int, default=2)
-    asyncio.run(main(parser.parse_args()))
+    parser.add_argument("--model", default=MODEL, help="one that takes ChatML")
+    parser.add_argument("--runs", type=parse_runs, default="1:5,16:16", help="CONCURRENCY:REQUESTS, for each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    main(parser.parse_args())
