@@ -4,9 +4,9 @@ import asyncio
 
 import click
 
-from mortise_cli.flags import flag, log_level, needs_extra
+from mortise_cli import flags
+from mortise_cli.flags import flag, needs_extra
 from mortise_common.errors import StartupError
-from mortise_common.logs import configure_logging
 
 
 @click.command()
@@ -19,14 +19,14 @@ from mortise_common.logs import configure_logging
     type=click.Choice(["apply-crd", "remove-workers"]),
     help="Do one job of the chart's upgrade or removal, and exit.",
 )
-@log_level
+@flags.process
 def operator(
     namespace: str,
     gateway_address: str | None,
     worker_defaults: str | None,
     health_port: int,
     hook: str | None,
-    log_level: str,
+    process: flags.Process,
 ) -> None:
     """Run the Kubernetes operator. The Helm chart starts it."""
     with needs_extra("operator"):
@@ -34,7 +34,7 @@ def operator(
         from mortise_operator import hooks, service
         from mortise_operator.workers import WorkerDefaults
 
-    configure_logging("operator", log_level)
+    process.start("operator")
     if hook:
         job = hooks.apply_crd if hook == "apply-crd" else hooks.remove_workers
         try:
@@ -47,4 +47,9 @@ def operator(
         defaults = WorkerDefaults.model_validate_json(worker_defaults)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--worker-defaults") from None
-    return asyncio.run(service.serve(namespace, gateway_address, defaults, health_port))
+
+    async def monitored() -> None:
+        async with process.monitor("operator", f"0.0.0.0:{health_port}"):
+            await service.serve(namespace, gateway_address, defaults, health_port)
+
+    return asyncio.run(monitored())

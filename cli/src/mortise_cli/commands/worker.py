@@ -1,6 +1,5 @@
 """`mortise worker`, and the model flags that `mortise serve` passes on to it."""
 
-import os
 from functools import partial
 from typing import Any
 
@@ -8,7 +7,6 @@ import click
 
 from mortise_cli import flags
 from mortise_cli.flags import Command, flag, needs_extra
-from mortise_common.logs import configure_logging
 from mortise_common.sizes import parse_size
 
 _POSITIVE = click.IntRange(min=1)
@@ -63,32 +61,35 @@ def model_flags(command: Command) -> Command:
 
 @click.command()
 @flag("--model", required=True, help="A hub id or a folder.")
+@flags.model_name
 @model_flags
 @flag("--listen", default="127.0.0.1:50051", help="host:port, or unix:PATH.")
 @flags.redis_url
 @flag("--compiler-address", help="The grammar compiler, to pull FSM indices from when there is no Redis.")
 @flags.drain_seconds
-@flags.log_level
+@flags.process
 def worker(
-    listen: str, redis_url: str | None, compiler_address: str | None, drain_seconds: float, log_level: str, **model: Any
+    name: str,
+    listen: str,
+    redis_url: str | None,
+    compiler_address: str | None,
+    drain_seconds: float,
+    process: flags.Process,
+    **model: Any,
 ) -> None:
     """Run a model, and generate tokens for gateways over gRPC."""
-    configure_logging("worker", log_level)
-    # gRPC would add a cryptic line of its own to ours about a busy port.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    process.start("worker", name)
     # Also around the run, as torch is imported only once the service is listening.
     with needs_extra("worker"):
-        from mortise_common.lifecycle import run_service
         from mortise_worker.service import serve
         from mortise_worker.settings import ModelSettings
 
-        run_service(
-            partial(
-                serve,
-                settings=ModelSettings(**model),
-                listen=listen,
-                redis_url=redis_url,
-                compiler_address=compiler_address,
-                drain_seconds=drain_seconds,
-            )
+        service = partial(
+            serve,
+            settings=ModelSettings(**model),
+            listen=listen,
+            redis_url=redis_url,
+            compiler_address=compiler_address,
+            drain_seconds=drain_seconds,
         )
+        process.run("worker", service, listen, name)

@@ -11,6 +11,8 @@ from typing import TypeVar
 
 import uvloop
 
+from mortise_common.telemetry import tracing
+
 _Result = TypeVar("_Result")
 
 
@@ -23,7 +25,10 @@ def run_service(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         await serve(stopping)
 
-    uvloop.run(main())
+    try:
+        uvloop.run(main())
+    finally:
+        tracing.shut_down()
 
 
 async def in_daemon_thread(job: Callable[[], _Result]) -> _Result:

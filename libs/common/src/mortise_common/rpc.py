@@ -1,16 +1,27 @@
 """gRPC servers and channels with the options that all services share."""
 
 import asyncio
+import logging
+import re
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from mortise_common import credentials, logs
 from mortise_common.errors import StartupError
+from mortise_common.rpc_calls import Doorman
+from mortise_common.telemetry import monitor, tracing
+
+logger = logging.getLogger(__name__)
 
 # Health services. The default one, "", means ready for requests.
 LIVENESS = "liveness"
 READINESS = ""
+_PROBES = {LIVENESS: "/health", READINESS: "/ready"}
+# What a failure to connect says when the peer is there, and only one side speaks TLS or the certificate is not trusted.
+_FAILED_HANDSHAKE = re.compile(r"failed to connect.*(handshake|ssl|tls|verification|socket closed)", re.I | re.S)
 
+_EXAMINE_SECONDS = 2
 _MESSAGE_BYTES = 128 * 2**20  # a tokenizer travels in one message
 _COMMON_OPTIONS = [
     ("grpc.max_receive_message_length", _MESSAGE_BYTES),
@@ -30,25 +41,70 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.dns_min_time_between_resolutions_ms", 1_000),
     # A peer that vanishes without closing its connection fails its calls instead of hanging them.
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.keepalive_time_ms", 6_000),
+    ("grpc.keepalive_timeout_ms", 6_000),
+    ("grpc.http2.ping_timeout_ms", 6_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
 
 
 def open_channel(address: str) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
+    if not credentials.tls:
+        return grpc.aio.insecure_channel(address, options=_CHANNEL_OPTIONS)
+    options = [*_CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", credentials.SERVER_NAME)]
+    return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(credentials.tls.authority), options=options)
+
+
+def call_metadata(span: tracing.Span = tracing.NO_SPAN) -> tuple[tuple[str, str], ...]:
+    """For every call: the token, and the ids. An interceptor would cost a task for each call and a hop a message."""
+    named = {"x-request-id": request_id} if (request_id := logs.request_id()) else {}
+    return (*credentials.headers().items(), *span.headers().items(), *named.items())
+
+
+class Peer:
+    """Says once why a peer cannot be used, where the cause is in the set-up and waiting will not help."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._said: str | None = None
+
+    def failed(self, error: grpc.aio.AioRpcError) -> None:
+        if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+            problem = "refuses our service token. Give every service the same --service-token or --service-token-file"
+        elif _FAILED_HANDSHAKE.search(error.details() or ""):
+            problem = (
+                "fails the handshake. Give --tls-dir to every service or to none, "
+                f"with a certificate for the name {credentials.SERVER_NAME!r} that ca.crt has signed"
+            )
+        else:
+            return
+        if problem != self._said:
+            self._said = problem
+            logger.error("The %s %s.", self._name, problem)
+
+    async def examine(self, channel: grpc.aio.Channel) -> None:
+        """For a channel that does not connect: only a call brings out why."""
+        try:
+            await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=_EXAMINE_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            self.failed(error)
+
+    def answered(self) -> None:
+        self._said = None
 
 
 class RpcServer:
     """A server that answers health checks from `start` on: alive at once, and ready when it is told so."""
 
     def __init__(self, address: str) -> None:
-        self.server = grpc.aio.server(options=_SERVER_OPTIONS)
+        self.server = grpc.aio.server(interceptors=[Doorman()], options=_SERVER_OPTIONS)
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
         try:
-            self.port = self.server.add_insecure_port(address)
+            if credentials.tls:
+                self.port = self.server.add_secure_port(address, _renewing(credentials.tls))
+            else:
+                self.port = self.server.add_insecure_port(address)
         except RuntimeError:
             raise StartupError(f"cannot listen on {address}: the address is in use or is not valid") from None
 
@@ -60,6 +116,8 @@ class RpcServer:
     async def report(self, service: str, *, healthy: bool) -> None:
         status = health_pb2.HealthCheckResponse.SERVING if healthy else health_pb2.HealthCheckResponse.NOT_SERVING
         await self._health.set(service, status)
+        if service in _PROBES:
+            monitor.probes[_PROBES[service]] = healthy
 
     async def serve_until(self, stopping: asyncio.Event, drain_seconds: float) -> None:
         """Is ready until `stopping` is set, then refuses new calls and lets those in progress finish."""
@@ -67,3 +125,16 @@ class RpcServer:
         await stopping.wait()
         await self.report(READINESS, healthy=False)
         await self.server.stop(drain_seconds)
+
+
+def _renewing(tls: credentials.Tls) -> grpc.ServerCredentials:
+    loaded = tls.key_and_chain
+
+    def if_renewed() -> grpc.ServerCertificateConfiguration | None:
+        nonlocal loaded
+        if tls.key_and_chain == loaded:
+            return None
+        loaded = tls.key_and_chain
+        return grpc.ssl_server_certificate_configuration([loaded])
+
+    return grpc.dynamic_ssl_server_credentials(grpc.ssl_server_certificate_configuration([loaded]), if_renewed)

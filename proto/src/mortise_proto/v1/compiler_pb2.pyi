@@ -98,6 +98,7 @@ class Compiled(_message.Message):
     CHECKED_FIELD_NUMBER: _builtins.int
     SAMPLES_ALLOWED_FIELD_NUMBER: _builtins.int
     SHORTEST_REPLY_TOKENS_FIELD_NUMBER: _builtins.int
+    FROM_REDIS_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     grammar_text: _builtins.str
     cache_hit: _builtins.bool
@@ -108,6 +109,8 @@ class Compiled(_message.Message):
     """Its FSM index is in the cache."""
     shortest_reply_tokens: _builtins.int
     """The least max_tokens that close_on_budget can work with, when it was asked for and is known."""
+    from_redis: _builtins.bool
+    """The cache that had the text was Redis, and not this compiler's memory."""
     @_builtins.property
     def checked(self) -> _containers.RepeatedCompositeFieldContainer[Global___CheckedKeyword]:
         """What the mask does not hold, and the validator must."""
@@ -127,10 +130,11 @@ class Compiled(_message.Message):
         checked: _abc.Iterable[Global___CheckedKeyword] | None = ...,
         samples_allowed: _abc.Iterable[_builtins.bool] | None = ...,
         shortest_reply_tokens: _builtins.int | None = ...,
+        from_redis: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_shortest_reply_tokens", b"_shortest_reply_tokens", "shortest_reply_tokens", b"shortest_reply_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_shortest_reply_tokens", b"_shortest_reply_tokens", "cache_hit", b"cache_hit", "checked", b"checked", "grammar_text", b"grammar_text", "indexed", b"indexed", "key", b"key", "regular", b"regular", "samples_allowed", b"samples_allowed", "shortest_reply_tokens", b"shortest_reply_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_shortest_reply_tokens", b"_shortest_reply_tokens", "cache_hit", b"cache_hit", "checked", b"checked", "from_redis", b"from_redis", "grammar_text", b"grammar_text", "indexed", b"indexed", "key", b"key", "regular", b"regular", "samples_allowed", b"samples_allowed", "shortest_reply_tokens", b"shortest_reply_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__shortest_reply_tokens: _TypeAlias = _typing.Literal["shortest_reply_tokens"]  # noqa: Y015
     _WhichOneofArgType__shortest_reply_tokens: _TypeAlias = _typing.Literal["_shortest_reply_tokens", b"_shortest_reply_tokens"]  # noqa: Y015

@@ -11,9 +11,13 @@ import grpc
 from cachetools import LRUCache
 
 from mortise_common.errors import InvalidConstraintError, RequestError, UnavailableError
-from mortise_common.rpc import open_channel
+from mortise_common.pulse import unless_frozen
+from mortise_common.rpc import Peer, call_metadata, open_channel
+from mortise_common.rpc_calls import rpc_attributes
+from mortise_common.telemetry import tracing
 from mortise_gateway.background import Background, in_thread_if
 from mortise_gateway.model import Model
+from mortise_gateway.telemetry import count_lookup
 from mortise_gateway.validators import Validators
 from mortise_grammar.constraint import Constraint
 from mortise_proto.v1.compiler_pb2 import Compiled, CompileRequest, CompileResponse
@@ -26,6 +30,7 @@ _ENTRY_OVERHEAD_BYTES = 8 * 2**10
 _COMPILE_SECONDS = 120
 _CONNECT_SECONDS = 10
 _REINDEX_SECONDS = 30
+_COMPILE = "mortise.v1.Compiler/Compile"
 
 
 @dataclass
@@ -45,17 +50,23 @@ class Grammars:
     def __init__(self, compiler_address: str, background: Background) -> None:
         self._channel = open_channel(compiler_address)
         self._stub = CompilerStub(self._channel)
+        self._peer = Peer(f"compiler at {compiler_address}")
         self._background = background
         self._artifacts: LRUCache[bytes, Artifact] = LRUCache(_CACHE_BYTES, getsizeof=lambda entry: entry.size)
 
     async def get(self, constraint: Constraint, model: Model, *, closes: bool, large: bool) -> tuple[Artifact, bool]:
         """The artifact, and whether any cache had it."""
-        request = await in_thread_if(large, lambda: _request(constraint, model, measure_shortest=closes))
-        if artifact := self._artifacts.get(_key(request)):
-            hit = True
-        else:
-            artifact = await self._remember(constraint, request, await self._compile(request, model))
-            hit = artifact.compiled.cache_hit
+        with tracing.span("compile") as span:
+            request = await in_thread_if(large, lambda: _request(constraint, model, measure_shortest=closes))
+            if artifact := self._artifacts.get(_key(request)):
+                cache = "gateway"
+            else:
+                compiled = await self._compile(request, model)
+                artifact = await self._remember(constraint, request, compiled)
+                cache = "redis" if compiled.from_redis else "compiler" if compiled.cache_hit else "miss"
+            span.set({"mortise.grammar.key": artifact.compiled.key, "mortise.grammar.cache": cache})
+        count_lookup(cache)
+        hit = cache != "miss"
         # Most constraints that come once never come again, and an index costs far more than the grammar text.
         if hit and not artifact.compiled.indexed:
             self.ask_for_index(artifact, model)
@@ -116,9 +127,23 @@ class Grammars:
 
     async def _call(self, request: CompileRequest) -> CompileResponse:
         """Waits briefly for a compiler that is restarting, and long for one that is working."""
-        async with asyncio.timeout(_CONNECT_SECONDS):
-            await self._channel.channel_ready()
-        return await self._stub.Compile(request, timeout=_COMPILE_SECONDS)
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await self._channel.channel_ready()
+        except TimeoutError:
+            self._background.start(self._peer.examine(self._channel))
+            raise
+        with tracing.span(_COMPILE, "client") as span:
+            call = self._stub.Compile(request, timeout=_COMPILE_SECONDS, metadata=call_metadata(span))
+            try:
+                response = await unless_frozen(self._channel, call)
+            except grpc.aio.AioRpcError as error:
+                span.set(rpc_attributes(_COMPILE, error.code().name))
+                self._peer.failed(error)
+                raise
+            span.set(rpc_attributes(_COMPILE, "OK"))
+        self._peer.answered()
+        return response
 
 
 def _request(constraint: Constraint, model: Model, *, measure_shortest: bool = False) -> CompileRequest:

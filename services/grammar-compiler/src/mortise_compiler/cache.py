@@ -19,6 +19,9 @@ class ArtifactCache:
         self._store = store
         self._memory = LRUCache[str, bytes](_MEMORY_BYTES, getsizeof=lambda data: len(data) + _ENTRY_OVERHEAD_BYTES)
 
+    def has_text_in_memory(self, key: str) -> bool:
+        return _text_name(key) in self._memory
+
     async def text(self, key: str) -> bytes | None:
         name = _text_name(key)
         if name not in self._memory and self._store:
@@ -45,7 +48,7 @@ class ArtifactCache:
             try:
                 unseal(data, name)
             except CorruptArtifactError as error:
-                logger.warning("Rebuilding %s, which Redis holds wrongly: %s.", name, error)
+                logger.warning("Rebuilding %s, which Redis holds wrongly: %s.", name, str(error))
             else:
                 self._remember(name, data)
 

@@ -15,6 +15,7 @@ from mortise_compiler.fsm import TooLargeError
 from mortise_compiler.keys import artifact_key
 from mortise_compiler.pool import Pool, TwoLanes
 from mortise_compiler.process import Caps, RunawayError
+from mortise_compiler.telemetry import JOBS, building
 from mortise_grammar.constraint import Constraint, Json
 from mortise_proto.v1.compiler_pb2 import Compiled, CompileRequest
 
@@ -54,6 +55,7 @@ class Compiler:
         self._runaways: TTLCache[str, str] = TTLCache(_MOST_REMEMBERED, _REMEMBER_SECONDS)
         self._without_index: TTLCache[str, None] = TTLCache(_MOST_REMEMBERED, 6 * _REMEMBER_SECONDS)
         self._under_way: dict[tuple[str, str], asyncio.Task[Any]] = {}
+        JOBS.set_function(self._under_way.__len__)
 
     async def start(self) -> None:
         """Leaves a process waiting, with the tables that a first compile would have to build."""
@@ -62,9 +64,10 @@ class Compiler:
     async def compile(self, request: CompileRequest) -> Compiled:
         tables = await self._token_tables(request)
         key = artifact_key(request.constraint, tables.digest)
+        in_memory = self._cache.has_text_in_memory(key)
         content, cache_hit = await self._once("text", key, lambda: self._text(key, request.constraint, tables))
         compiled = Compiled.FromString(content)
-        compiled.key, compiled.cache_hit = key, cache_hit
+        compiled.key, compiled.cache_hit, compiled.from_redis = key, cache_hit, cache_hit and not in_memory
         text = compiled.grammar_text
         if request.samples:
             arguments = request.constraint, tables.controls, text, list(request.samples)
@@ -77,8 +80,8 @@ class Compiler:
             if shortest is not None:
                 compiled.shortest_reply_tokens = shortest
         if compiled.regular and request.build_index and len(self._under_way) < _MOST_WAITING_BUILDS:
-            building = self._task("index", key, lambda: self._index(key, request.constraint, tables))
-            await asyncio.wait([building], timeout=_INDEX_PATIENCE_SECONDS)
+            build = self._task("index", key, lambda: self._index(key, request.constraint, tables))
+            await asyncio.wait([build], timeout=_INDEX_PATIENCE_SECONDS)
         compiled.regular &= key not in self._without_index
         if compiled.regular and (cache_hit or request.build_index):
             compiled.indexed = await self._cache.index(key) is not None
@@ -110,10 +113,11 @@ class Compiler:
         if content := await self._cache.text(key):
             return content, True
         try:
-            content = await self._pool.run(jobs.compile_text, constraint, tables.controls)
+            with building("text"):
+                content = await self._pool.run(jobs.compile_text, constraint, tables.controls)
         except RunawayError as error:
             self._runaways[key] = refusal = f"the constraint cannot be compiled: {error}"
-            logger.warning("Stopped compiling %s: %s.", key, error)
+            logger.warning("Stopped compiling %s: %s.", key, str(error))
             raise InvalidConstraintError(refusal) from None
         await self._cache.keep_text(key, content)
         return content, False
@@ -130,11 +134,14 @@ class Compiler:
         if key in self._without_index:
             return
         try:
-            data = await self._cache.index(key) or await self._index_pool.run(jobs.build_index, constraint, tables, key)
+            if not (data := await self._cache.index(key)):
+                with building("index"):
+                    data = await self._index_pool.run(jobs.build_index, constraint, tables, key)
         except Exception as error:
             expected = isinstance(error, TooLargeError | RunawayError)
             level = logging.INFO if expected else logging.ERROR
-            logger.log(level, "%s stays on its grammar text: %s.", key, error, exc_info=not expected)
+            cause = str(error) if expected else error  # only the expected are known not to quote the constraint
+            logger.log(level, "%s stays on its grammar text: %s.", key, cause, exc_info=not expected)
             self._without_index[key] = None
         else:
             # Also when it was in memory: a worker that could not pull it is one reason for being asked.

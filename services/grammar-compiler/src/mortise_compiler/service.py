@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from mortise_common.rpc import RpcServer
+from mortise_common.telemetry import metrics
 from mortise_compiler.cache import ArtifactCache
 from mortise_compiler.compiler import Compiler
 from mortise_compiler.servicer import CompilerServicer
@@ -17,6 +18,8 @@ async def serve(
     stopping: asyncio.Event, *, listen: str, redis_url: str | None, processes: int, drain_seconds: float
 ) -> None:
     store = RedisStore(redis_url) if redis_url else None
+    if store:
+        metrics.at_each_scrape(lambda: [metrics.redis_errors(store.failures)])
     cache = ArtifactCache(store)
     compiler = Compiler(cache, processes)
     rpc = RpcServer(listen)

@@ -38,7 +38,7 @@ class Generation:
                         yield message
             except (InvalidRequestError, VllmError) as error:
                 # Its llguidance is older than ours and has lower limits. If the grammar is not why, it fails again.
-                logger.info("Steering %s, as %s", self._request.request_id, str(error)[:200])
+                logger.info("Steering %s, as vLLM did not take its grammar: %.200s", self._request.request_id, error)
 
         while not reply.finish:
             reply.add_forced()

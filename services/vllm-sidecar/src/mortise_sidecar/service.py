@@ -9,6 +9,8 @@ from typing import NoReturn
 from mortise_common.errors import MortiseError, OverloadedError, StartupError, UnavailableError
 from mortise_common.lifecycle import in_daemon_thread
 from mortise_common.rpc import READINESS, RpcServer
+from mortise_common.telemetry import metrics
+from mortise_model.metrics import requests_by_state
 from mortise_proto.v1 import worker_pb2_grpc
 from mortise_sidecar.model import LocalModel, ServedModel, find_model
 from mortise_sidecar.self_test import self_test
@@ -37,6 +39,7 @@ async def serve(stopping: asyncio.Event, *, settings: Settings) -> None:
     async with aclosing(Vllm(settings.vllm_url, settings.vllm_api_key)) as vllm:
         servicer = SidecarServicer(vllm, settings.max_requests)
         worker_pb2_grpc.add_WorkerServicer_to_server(servicer, rpc.server)
+        metrics.at_each_scrape(lambda: [requests_by_state({"running": servicer.requests})])
         await rpc.start()
         following = asyncio.create_task(_follow(vllm, settings, servicer, rpc))
         following.add_done_callback(lambda _: stopping.set())

@@ -4,13 +4,18 @@ from contextlib import aclosing
 from typing import Any
 
 import grpc
+from prometheus_client import Counter
 
 from mortise_common.errors import MortiseError, OverloadedError, UnavailableError
+from mortise_common.telemetry import tracing
 from mortise_model.calls import abort_with, require_digest, unless_known
+from mortise_model.metrics import TokenCount
 from mortise_proto.v1 import worker_pb2, worker_pb2_grpc
 from mortise_sidecar.generation import Generation
 from mortise_sidecar.model import ServedModel
 from mortise_sidecar.vllm import Vllm, VllmError
+
+_STEERED = Counter("mortise_sidecar_steered", "Replies whose grammar vLLM could not hold in one request.")
 
 
 class SidecarServicer(worker_pb2_grpc.WorkerServicer):
@@ -18,9 +23,9 @@ class SidecarServicer(worker_pb2_grpc.WorkerServicer):
 
     def __init__(self, vllm: Vllm, max_requests: int) -> None:
         self.model: ServedModel | None = None
+        self.requests = 0
         self._vllm = vllm
         self._max_requests = max_requests
-        self._requests = 0
 
     async def Describe(self, request: worker_pb2.DescribeRequest, context: Any) -> worker_pb2.ModelDescription:  # noqa: N802
         return unless_known((await self._model_or_abort(context)).description, request)
@@ -30,13 +35,15 @@ class SidecarServicer(worker_pb2_grpc.WorkerServicer):
     ) -> None:
         model = await self._model_or_abort(context)
         await require_digest(model.description, request, context)
-        self._requests += 1
+        generation, count = Generation(self._vllm, model, request), TokenCount(request)
+        self.requests += 1
         try:
             # vLLM's own queue has no end, and the gateway could not tell that another pod would do better.
-            if self._requests > self._max_requests:
+            if self.requests > self._max_requests:
                 raise OverloadedError(f"the worker's queue is full, with {self._max_requests} requests")
-            async with aclosing(Generation(self._vllm, model, request).messages()) as messages:
+            async with aclosing(generation.messages()) as messages:
                 async for message in messages:
+                    count.add(message)
                     await context.write(message)
         except MortiseError as error:
             # A dead engine fails its requests with a 500. Another worker can finish them.
@@ -45,7 +52,10 @@ class SidecarServicer(worker_pb2_grpc.WorkerServicer):
                 self.model = None  # or the gateway would have it described at once, and send the request here again
             await abort_with(UnavailableError(str(error)) if lost else error, context)
         finally:
-            self._requests -= 1
+            self.requests -= 1
+            _STEERED.inc(generation.steered)
+            count.describe(span := tracing.current.get())
+            span.set({"mortise.steered": generation.steered})
 
     async def _model_or_abort(self, context: Any) -> ServedModel:
         if self.model is None:

@@ -9,6 +9,7 @@ import aiohttp
 import orjson
 
 from mortise_common.errors import InvalidRequestError, MortiseError, OverloadedError, UnavailableError
+from mortise_common.telemetry import tracing
 from mortise_proto.v1.worker_pb2 import TokenLogprobs
 
 _QUICK = aiohttp.ClientTimeout(total=30)
@@ -89,12 +90,19 @@ class Vllm:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         method, data = ("GET", None) if body is None else ("POST", orjson.dumps(body))
         try:
-            async with self._session.request(
-                method, self._url + path, data=data, timeout=limits, allow_redirects=False
-            ) as response:
-                if response.status != 200:
-                    raise _error(response.status, _json_or_nothing(await response.read()))
-                yield response
+            with tracing.http_call(method, self._url + path) as call:
+                async with self._session.request(
+                    method,
+                    self._url + path,
+                    data=data,
+                    headers=call.headers(foreign=True),
+                    timeout=limits,
+                    allow_redirects=False,
+                ) as response:
+                    call.set({"http.response.status_code": response.status})
+                    if response.status != 200:
+                        raise _error(response.status, _json_or_nothing(await response.read()))
+                    yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise UnavailableError(f"vLLM does not answer: {type(error).__name__}") from error
         except (ValueError, LookupError, TypeError, AttributeError) as error:

@@ -5,7 +5,9 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from cachetools import LRUCache, TTLCache
+from prometheus_client import Counter
 
+from mortise_common.telemetry import tracing
 from mortise_grammar.index import CorruptArtifactError, FsmIndex
 from mortise_grammar.matchers import Matcher, create_matcher
 from mortise_grammar.vocabulary import Vocabulary
@@ -20,6 +22,8 @@ _CACHE_BYTES = 128 * 2**20
 _PATIENCE_SECONDS = 0.1
 _RETRY_SECONDS = 5.0
 
+_LOOKUPS = Counter("mortise_worker_index_lookups", "FSM indices, by the cache that had them.", ["cache"])
+
 
 class Grammars:
     def __init__(
@@ -28,17 +32,28 @@ class Grammars:
         source: IndexSource | None,
         cache_bytes: int = _CACHE_BYTES,
         patience: float = _PATIENCE_SECONDS,
+        source_name: str = "redis",
     ) -> None:
         self._vocabulary = vocabulary
         self._source = source
+        self._source_name = source_name
         self._patience = patience
         self._indices = LRUCache[str, FsmIndex](cache_bytes, getsizeof=lambda index: index.nbytes)
         self._missing: TTLCache[str, None] = TTLCache(maxsize=4096, ttl=_RETRY_SECONDS)
         self._pulls: dict[str, asyncio.Task[None]] = {}
+        for cache in ("worker", source_name, "miss"):
+            _LOOKUPS.labels(cache)
 
     async def matcher(self, text: str, index_key: str | None = None, close_within: int | None = None) -> Matcher:
-        index = await self._index(index_key) if index_key else None
-        return await asyncio.to_thread(create_matcher, self._vocabulary, text, index, close_within)
+        with tracing.span("pull") as span:
+            index, cache = None, None
+            if index_key:
+                at_hand, index = index_key in self._indices, await self._index(index_key)
+                cache = "miss" if index is None else "worker" if at_hand else self._source_name
+                _LOOKUPS.labels(cache).inc()
+            matcher = await asyncio.to_thread(create_matcher, self._vocabulary, text, index, close_within)
+            span.set({"mortise.tier": matcher.tier, "mortise.index.cache": cache})
+        return matcher
 
     async def _index(self, key: str) -> FsmIndex | None:
         if self._source and key not in self._indices and key not in self._missing:
@@ -54,7 +69,7 @@ class Grammars:
                 if index.nbytes <= self._indices.maxsize:
                     self._indices[key] = index
         except CorruptArtifactError as error:
-            logger.warning("Ignoring the FSM index %r: %s", key, error)
+            logger.warning("Ignoring the FSM index %r: %s", key, str(error))
         finally:
             del self._pulls[key]
             if key not in self._indices:

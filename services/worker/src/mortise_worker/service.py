@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, NoReturn
 import grpc
 
 from mortise_common.lifecycle import in_daemon_thread
-from mortise_common.rpc import RpcServer, open_channel
+from mortise_common.pulse import PROGRESS
+from mortise_common.rpc import Peer, RpcServer, call_metadata, open_channel
+from mortise_common.telemetry import metrics, tracing
 from mortise_grammar.store import RedisStore
 from mortise_proto.v1 import compiler_pb2, compiler_pb2_grpc, worker_pb2_grpc
 from mortise_worker import host
@@ -19,6 +21,7 @@ from mortise_worker.grammars import Grammars, IndexSource
 from mortise_worker.self_test import self_test
 from mortise_worker.servicer import WorkerServicer
 from mortise_worker.settings import ModelSettings
+from mortise_worker.telemetry import engine_metrics
 
 if TYPE_CHECKING:
     from mortise_worker.loading import LoadedModel
@@ -45,14 +48,17 @@ async def serve(
     try:
         async with _index_source(redis_url, compiler_address) as source:
             model = await _load_in_background(settings)
-            grammars = Grammars(model.vocabulary, source)
+            grammars = Grammars(model.vocabulary, source, source_name="redis" if redis_url else "compiler")
             async with aclosing(StepLoop(model.engine)) as steps:
                 await self_test(steps, grammars, model.vocabulary)
                 servicer.open(model, steps, grammars)
+                metrics.at_each_scrape(lambda: engine_metrics(model.engine))
                 starting.cancel()
                 watchdog = asyncio.create_task(_watch(steps, rpc))
                 logger.info("Serving %s on %s.", settings.model, listen)
                 await rpc.serve_until(stopping, drain_seconds)
+                if steps.clock.is_stalled():
+                    _exit_now(1)  # its thread could never be joined
                 watchdog.cancel()
     finally:
         await rpc.server.stop(None)
@@ -80,7 +86,8 @@ async def _watch(steps: StepLoop, rpc: RpcServer) -> NoReturn:
     """Ends the process when its step loop has failed or hangs, so that it is replaced."""
     while not steps.dead.is_set():
         await asyncio.sleep(0.5)
-        if steps.step_seconds > steps.engine.stuck_seconds:
+        await rpc.report(PROGRESS, healthy=not steps.clock.is_stalled())
+        if steps.clock.seconds > steps.engine.stuck_seconds:
             logger.error("A step has not finished in %d seconds.", steps.engine.stuck_seconds)
             steps.abandon()
     await rpc.server.stop(1)
@@ -89,6 +96,7 @@ async def _watch(steps: StepLoop, rpc: RpcServer) -> NoReturn:
 
 def _exit_now(status: int) -> NoReturn:
     """A download or a native call cannot be interrupted, and the interpreter cannot shut down around one."""
+    tracing.shut_down()
     logging.shutdown()
     os._exit(status)
 
@@ -97,19 +105,23 @@ def _exit_now(status: int) -> NoReturn:
 async def _index_source(redis_url: str | None, compiler_address: str | None) -> AsyncIterator[IndexSource | None]:
     if redis_url:
         store = RedisStore(redis_url)
+        metrics.at_each_scrape(lambda: [metrics.redis_errors(store.failures)])
         try:
             yield store.get_index
         finally:
             await store.close()
     elif compiler_address:
         async with open_channel(compiler_address) as channel:
-            compiler = compiler_pb2_grpc.CompilerStub(channel)
+            compiler, peer = compiler_pb2_grpc.CompilerStub(channel), Peer(f"compiler at {compiler_address}")
 
             async def fetch(key: str) -> bytes | None:
+                request, metadata = compiler_pb2.FetchIndexRequest(key=key), call_metadata(tracing.current.get())
                 try:
-                    reply = await compiler.FetchIndex(compiler_pb2.FetchIndexRequest(key=key), timeout=_FETCH_SECONDS)
-                except grpc.RpcError:
+                    reply = await compiler.FetchIndex(request, timeout=_FETCH_SECONDS, metadata=metadata)
+                except grpc.aio.AioRpcError as error:
+                    peer.failed(error)
                     return None
+                peer.answered()
                 return reply.index
 
             yield fetch

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from mortise_common.errors import InvalidRequestError, MortiseError
+from mortise_common.telemetry import tracing
 from mortise_grammar.matchers import GrammarError, Matcher
 from mortise_model.calls import abort_with, describe, require_digest, unless_known
+from mortise_model.metrics import TokenCount
 from mortise_proto.v1 import worker_pb2, worker_pb2_grpc
 from mortise_worker.engine.loop import StepLoop
-from mortise_worker.engine.request import Request, Sampling, Update
+from mortise_worker.engine.request import Request, Sampling, Timeline, Update
 from mortise_worker.grammars import Grammars
+from mortise_worker.telemetry import report_phases
 
 if TYPE_CHECKING:
     from mortise_worker.loading import LoadedModel
@@ -60,17 +63,23 @@ class WorkerServicer(worker_pb2_grpc.WorkerServicer):
             tier = _TIERS[matcher.tier]
             return matcher
 
+        timeline, count = Timeline(), TokenCount(request)
         try:
-            updates = serving.steps.generate(_decode(request), matcher_for if request.HasField("grammar") else None)
+            decoded = _decode(request, timeline)
+            updates = serving.steps.generate(decoded, matcher_for if request.HasField("grammar") else None)
             async with aclosing(updates):
                 started = False
                 async for update in updates:
                     start = None if started else worker_pb2.Start(cached_tokens=update.cached_tokens, tier=tier)
                     started = True
+                    count.add(message := _encode(update, start))
                     # Written rather than yielded: gRPC leaves a cancelled generator for the collector to close.
-                    await context.write(_encode(update, start))
+                    await context.write(message)
         except (MortiseError, GrammarError) as error:
             await abort_with(error, context)
+        finally:
+            report_phases(timeline, span := tracing.current.get())
+            count.describe(span)
 
     async def _serving_or_abort(self, context: Any) -> _Serving:
         if self._serving is None:
@@ -79,7 +88,7 @@ class WorkerServicer(worker_pb2_grpc.WorkerServicer):
         return self._serving
 
 
-def _decode(request: worker_pb2.GenerateRequest) -> Request:
+def _decode(request: worker_pb2.GenerateRequest, timeline: Timeline) -> Request:
     sampling = request.sampling
     return Request(
         prompt=list(request.prompt_tokens),
@@ -100,6 +109,7 @@ def _decode(request: worker_pb2.GenerateRequest) -> Request:
         top_logprobs=request.top_logprobs if request.HasField("top_logprobs") else None,
         cache_salt=request.cache_salt,
         request_id=request.request_id,
+        timeline=timeline,
     )
 
 

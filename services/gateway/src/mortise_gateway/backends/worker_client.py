@@ -11,14 +11,18 @@ from mortise_common.errors import (
     RequestError,
     UnavailableError,
 )
-from mortise_common.rpc import open_channel
+from mortise_common.logs import Loggable
+from mortise_common.rpc import Peer, call_metadata, open_channel
+from mortise_common.rpc_calls import rpc_attributes
+from mortise_common.telemetry import tracing
 from mortise_proto.v1.worker_pb2 import DescribeRequest, GenerateRequest, GenerateResponse, ModelDescription
 from mortise_proto.v1.worker_pb2_grpc import WorkerStub
 
 _DESCRIBE_SECONDS = 30
+_GENERATE = "mortise.v1.Worker/Generate"
 
 
-class WorkerLostError(UnavailableError):
+class WorkerLostError(UnavailableError, Loggable):
     """The worker is gone, draining, or no longer runs the model. Another may serve the request."""
 
 
@@ -29,33 +33,47 @@ _ERRORS: dict[grpc.StatusCode, type[RequestError]] = {
     grpc.StatusCode.UNAVAILABLE: WorkerLostError,
     grpc.StatusCode.CANCELLED: WorkerLostError,
     grpc.StatusCode.FAILED_PRECONDITION: WorkerLostError,
+    grpc.StatusCode.UNAUTHENTICATED: WorkerLostError,
 }
 
 
 class WorkerClient:
     def __init__(self, address: str) -> None:
-        self._channel = open_channel(address)
-        self._stub = WorkerStub(self._channel)
+        self.channel = open_channel(address)
+        self._address = address
+        self._stub = WorkerStub(self.channel)
+        self._peer = Peer(f"worker at {address}")
 
     async def describe(self, known_digest: str) -> ModelDescription:
+        request = DescribeRequest(known_digest=known_digest)
         try:
-            return await self._stub.Describe(DescribeRequest(known_digest=known_digest), timeout=_DESCRIBE_SECONDS)
+            description = await self._stub.Describe(request, timeout=_DESCRIBE_SECONDS, metadata=call_metadata())
         except grpc.aio.AioRpcError as error:
+            self._peer.failed(error)
             raise WorkerLostError(f"The worker did not describe its model: {error.details()}") from error
+        self._peer.answered()
+        return description
 
     async def generate(self, request: GenerateRequest) -> AsyncGenerator[GenerateResponse]:
         """Ends with the message that has `finish`. Closing the generator cancels the call."""
-        call = self._stub.Generate(request)
+        span, code = tracing.current.get().child(_GENERATE, "client"), "CANCELLED"
+        call = self._stub.Generate(request, metadata=call_metadata(span))
         try:
             async for response in call:
-                yield response
                 if response.HasField("finish"):
+                    code = "OK"
+                yield response
+                if code == "OK":
                     return
+            code = "UNKNOWN"
             raise WorkerLostError("The worker ended the reply without finishing it.")
         except grpc.aio.AioRpcError as error:
+            code = error.code().name
             raise _ERRORS.get(error.code(), RequestError)(f"The worker says: {error.details()}") from error
         finally:
             call.cancel()
+            span.set({**rpc_attributes(_GENERATE, code), "server.address": self._address})
+            span.end(error=None if code in ("OK", "CANCELLED") else code)
 
     async def close(self) -> None:
-        await self._channel.close()
+        await self.channel.close()

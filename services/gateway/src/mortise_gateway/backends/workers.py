@@ -16,20 +16,20 @@ from mortise_gateway.routing.pool import Pool
 class WorkersBackend:
     def __init__(self, pool: Pool, grammars: Grammars) -> None:
         self.load = pool.load
-        self._pool = pool
+        self.pool = pool
         self._grammars = grammars
 
     @property
     def deployment(self) -> Deployment:
-        return self._pool.deployment
+        return self.pool.deployment
 
     @property
     def ready(self) -> bool:
-        return self._pool.has_workers
+        return self.pool.has_workers
 
     @property
     def facts(self) -> Facts:
-        spec, model = self.deployment.spec, self._pool.last_model
+        spec, model = self.deployment.spec, self.pool.last_model
         if model is None:
             chosen = None if spec.tool_format == "auto" else spec.tool_format
             return Facts(dict.fromkeys(KINDS, "mask"), spec.context_length, chosen)
@@ -43,16 +43,16 @@ class WorkersBackend:
         )
 
     def generate(self, request: Request, request_id: str) -> AsyncGenerator[Batch]:
-        return generate(request, request_id, self._pool, self._grammars)
+        return generate(request, request_id, self.pool, self._grammars)
 
     async def preflight(self, request: Request, samples: Sequence[str]) -> Preflight:
-        return await preflight(request, samples, self._pool, self._grammars)
+        return await preflight(request, samples, self.pool, self._grammars)
 
     def update(self, deployment: Deployment) -> bool:
         if deployment.spec.upstream:
             return False
-        self._pool.update(deployment)
+        self.pool.update(deployment)
         return True
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()

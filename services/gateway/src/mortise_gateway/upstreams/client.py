@@ -21,6 +21,7 @@ from mortise_common.errors import (
     UpstreamError,
 )
 from mortise_common.spec import Upstream
+from mortise_common.telemetry import tracing
 from mortise_gateway import limits
 from mortise_gateway.upstreams.deltas import Message
 from mortise_gateway.upstreams.providers import Fields
@@ -58,6 +59,7 @@ class UpstreamClient:
             # The pool's cost for each request grows with its idle connections, and servers close theirs after 5 s.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=4),
         )
+        self._url = str(self._http.base_url.copy_with(query=None)).rstrip("/")
 
     async def generate(self, path: str, body: Fields) -> AsyncGenerator[Message]:
         """The chunks of a stream, or the one message of a whole reply. Closing this closes the connection."""
@@ -92,10 +94,13 @@ class UpstreamClient:
         if key := await self._key():
             headers["authorization"], self._last_key = f"Bearer {key}", key
         try:
-            async with self._http.stream(method, path, content=content, headers=headers) as response:
-                if not response.is_success:
-                    raise self._failure(response, await self._whole(response))
-                yield response
+            with tracing.http_call(method, self._url + path) as call:
+                headers.update(call.headers(foreign=True))
+                async with self._http.stream(method, path, content=content, headers=headers) as response:
+                    call.set({"http.response.status_code": response.status_code})
+                    if not response.is_success:
+                        raise self._failure(response, await self._whole(response))
+                    yield response
         except httpx.ReadTimeout:
             # It may still be working, and charging for it, so the request is not sent again.
             raise UpstreamError(f"{self._name} has sent nothing for {self._http.timeout.read:g} s.") from None

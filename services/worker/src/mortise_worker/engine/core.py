@@ -1,6 +1,8 @@
 """One step of all requests: plan, run the model, sample, deliver. Not thread-safe; `StepLoop` gives it a thread."""
 
 import logging
+import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
@@ -38,6 +40,8 @@ class Engine:
             PagePool(runner.page_count, runner.copy_page), max_batch_size, max_batch_tokens, draft_tokens
         )
         self.runner = runner
+        self.steps_by_size = Counter[int]()
+        self.busy_seconds = 0.0
         self._token_set = token_set
 
     @property
@@ -78,6 +82,7 @@ class Engine:
 
     def step(self) -> None:
         """Raises only when the runner is broken for everyone."""
+        began = time.monotonic()
         self.scheduler.retire()
         if not (step := self.scheduler.plan()):
             return
@@ -86,11 +91,11 @@ class Engine:
         except Exception as error:
             failure = error.with_traceback(None)
         else:
-            self._deliver(step)
+            self._deliver(step, began)
             return
         # Outside the handler, whose traceback would keep the failed step's tensors alive.
         self._recover(step, failure)
-        self._deliver(step)
+        self._deliver(step, began)
 
     def _run(self, step: Step) -> None:
         sampling = [(sequence, chunk) for sequence, chunk in step if chunk.outputs]
@@ -112,7 +117,7 @@ class Engine:
             try:
                 self._run([(sequence, chunk)])
             except Exception as error:
-                logger.exception("Request %r failed.", sequence.request.request_id)
+                sequence.log_failure(error)
                 sequence.error = GenerationError(f"the model failed on this request: {error}")
                 break
         else:
@@ -121,8 +126,14 @@ class Engine:
         self.scheduler.start_over()
         self.runner.step([Chunk([0], 0, [0], outputs=1)])  # raises if the fault is the device's
 
-    def _deliver(self, step: Step) -> None:
+    def _deliver(self, step: Step, began: float) -> None:
+        now = time.monotonic()
+        self.steps_by_size[len(step)] += 1
+        self.busy_seconds += now - began
         # In this order, whoever hears of the end finds the place already free.
         self.scheduler.retire()
-        for sequence, _ in step:
+        for sequence, chunk in step:
+            if (timeline := sequence.request.timeline).prefilled is None:
+                timeline.admitted = timeline.admitted or began
+                timeline.prefilled = now if chunk.outputs else None
             sequence.flush()

@@ -9,10 +9,12 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 from mortise_common.errors import OverloadedError, UnavailableError
+from mortise_common.shares import Shares
 from mortise_grammar.matchers import Matcher
 from mortise_worker.engine.core import Engine
 from mortise_worker.engine.request import Request, Update
 from mortise_worker.engine.sequence import Sequence
+from mortise_worker.engine.step_clock import StepClock
 
 logger = logging.getLogger(__name__)
 
@@ -37,28 +39,23 @@ class StepLoop:
     def __init__(self, engine: Engine, max_requests: int = MAX_REQUESTS) -> None:
         self.engine = engine
         self.dead = asyncio.Event()
-        self._max_requests = max_requests
+        self.clock = StepClock()
+        self._places = Shares(max_requests)
         self._loop = asyncio.get_running_loop()
         self._inbox: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
         self._streams: set[_Stream] = set()
         self._held: dict[_Stream, list[Update]] = {}
-        self._step_began: float | None = None
         self._thread = threading.Thread(target=self._run, name="step-loop", daemon=True)
         self._thread.start()
-
-    @property
-    def step_seconds(self) -> float:
-        """How long the step that is under way has taken so far."""
-        began = self._step_began
-        return 0.0 if began is None else time.monotonic() - began
 
     async def generate(self, request: Request, grammar: MatcherSource | None = None) -> AsyncGenerator[Update]:
         """Each update holds all tokens since the one before. Closing the generator cancels the request."""
         request = self.engine.check(request)
         if self.dead.is_set():
             raise UnavailableError("the worker has failed")
-        if len(self._streams) >= self._max_requests:
-            raise OverloadedError(f"the worker's queue is full, with {self._max_requests} requests")
+        if not self._places.take(request.cache_salt):
+            limit = self._places.capacity
+            raise OverloadedError(f"the worker's queue is full, with {limit} requests or this key's share of them")
         stream = _Stream()
 
         def deliver(update: Update) -> None:
@@ -72,6 +69,7 @@ class StepLoop:
                 sequence = await asyncio.to_thread(self.engine.prepare, request, matcher, deliver)
             else:
                 sequence = self.engine.prepare(request, None, deliver)
+            request.timeline.queued = time.monotonic()
             self._inbox.put(sequence)
             while True:
                 yield (update := await _merge_waiting(stream.updates))
@@ -79,6 +77,7 @@ class StepLoop:
                     return
         finally:
             self._streams.remove(stream)
+            self._places.give_back(request.cache_salt)
             if sequence:
                 sequence.cancelled = True
 
@@ -95,9 +94,8 @@ class StepLoop:
     def _run(self) -> None:
         try:
             while self._receive():
-                self._step_began = time.monotonic()
-                self.engine.step()
-                self._step_began = None
+                with self.clock:
+                    self.engine.step()
                 self._send()
         except BaseException:
             logger.exception("The step loop has failed.")

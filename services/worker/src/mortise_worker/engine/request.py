@@ -49,6 +49,15 @@ class Sampling:
         return repeats or bool(self.frequency_penalty or self.presence_penalty or self.logit_bias)
 
 
+@dataclass
+class Timeline:
+    """When a request reached each phase, by `time.monotonic`. One that is preempted does not begin again."""
+
+    queued: float | None = None
+    admitted: float | None = None
+    prefilled: float | None = None
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: list[int]
@@ -59,6 +68,7 @@ class Request:
     top_logprobs: int | None = None
     cache_salt: str = ""
     request_id: str = ""
+    timeline: Timeline = field(default_factory=Timeline, compare=False)
 
 
 @dataclass(frozen=True)

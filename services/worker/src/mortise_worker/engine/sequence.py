@@ -1,5 +1,6 @@
 """One reply in the making: its tokens, its grammar's state and its place in the KV cache."""
 
+import contextvars
 import logging
 from collections.abc import Callable
 
@@ -39,6 +40,8 @@ class Sequence:
         # Prompt tokens found in the cache at the first admission.
         self.cached_tokens: int | None = None
 
+        # That of its call, so that what the step loop logs about it has the call's ids.
+        self._context = contextvars.copy_context()
         self._token_set = token_set
         self._deliver = deliver
         self._drafter = Drafter()
@@ -83,8 +86,11 @@ class Sequence:
 
     def fail(self, error: Exception) -> None:
         if not isinstance(error, MortiseError):
-            logger.error("Request %r failed.", self.request.request_id, exc_info=error)
+            self.log_failure(error)
         self.error = error
+
+    def log_failure(self, error: Exception) -> None:
+        self._context.run(logger.error, "Request %r failed.", self.request.request_id, exc_info=error)
 
     def flush(self) -> None:
         """Delivers the tokens that are final: closing on budget may yet replace the newest."""

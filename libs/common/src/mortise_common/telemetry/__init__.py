@@ -1,0 +1,1 @@
+"""Traces and metrics, as every service has them. Logging is in `logs`."""

@@ -1,0 +1,54 @@
+"""The metrics that a worker and a sidecar both have."""
+
+from collections.abc import Mapping
+
+from prometheus_client import Counter, Metric
+from prometheus_client.core import GaugeMetricFamily
+
+from mortise_common.telemetry import tracing
+from mortise_proto.v1.worker_pb2 import FINISH_REASON_LENGTH, GenerateRequest, GenerateResponse
+
+_TOKENS = Counter("mortise_worker_tokens", "Tokens read and written.", ["type"])
+_PROMPT, _CACHED, _SAMPLED, _FORCED = map(_TOKENS.labels, ("prompt", "cached", "sampled", "forced"))
+
+
+def requests_by_state(counts: Mapping[str, int]) -> Metric:
+    family = GaugeMetricFamily("mortise_worker_requests", "Requests on this worker.", labels=["state"])
+    for state, count in counts.items():
+        family.add_metric([state], count)
+    return family
+
+
+class TokenCount:
+    """Counts a call's tokens as they are sent, and puts the sums on its span."""
+
+    def __init__(self, request: GenerateRequest) -> None:
+        self._request = request
+        self._cached = self._forced = self._written = 0
+        self._reason: str | None = None
+
+    def add(self, message: GenerateResponse) -> None:
+        if message.HasField("start"):
+            self._cached = message.start.cached_tokens
+            _PROMPT.inc(len(self._request.prompt_tokens))
+            _CACHED.inc(self._cached)
+        if forced := sum(message.forced):
+            _FORCED.inc(forced)
+        _SAMPLED.inc(len(message.tokens) - forced)
+        self._written += len(message.tokens)
+        self._forced += forced
+        if message.HasField("finish"):
+            self._reason = "length" if message.finish.reason == FINISH_REASON_LENGTH else "stop"
+
+    def describe(self, span: tracing.Span) -> None:
+        """Not as `gen_ai.usage`, which the gateway's span has: tools that add those up would count twice."""
+        span.set(
+            {
+                "mortise.prompt_tokens": len(self._request.prompt_tokens),
+                "mortise.resumed_tokens": len(self._request.generated_tokens) or None,
+                "mortise.cached_tokens": self._cached,
+                "mortise.written_tokens": self._written,
+                "mortise.forced_tokens": self._forced,
+                "mortise.finish_reason": self._reason,
+            }
+        )

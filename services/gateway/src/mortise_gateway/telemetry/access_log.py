@@ -1,0 +1,64 @@
+"""The one line that is logged for each request."""
+
+from dataclasses import asdict
+
+from starlette.types import Scope
+
+from mortise_common import logs
+from mortise_gateway.request import Conversation
+from mortise_gateway.telemetry.record import Generation, Record
+from mortise_gateway.telemetry.spans import method_of
+
+
+def log_request(record: Record, scope: Scope, route: str, ended: float) -> None:
+    """Names the route and not the path, which is the client's text."""
+    values: dict[str, object] = {
+        "status": record.status,
+        "code": record.error.code if record.error else None,
+        "duration_ms": round(1000 * (ended - record.began), 1),
+        "model": record.model or None,
+        "key_name": scope.get("key_name"),
+    }
+    if generation := record.generation:
+        values |= _generated(record, generation)
+    if logs.with_prompts:
+        values |= {"error": str(record.error) if record.error else None} | (_texts(generation) if generation else {})
+    logs.access.info("%s %s", method_of(scope), route, extra=logs.fields(**values))
+
+
+def _generated(record: Record, generation: Generation) -> dict[str, object]:
+    first, reply = generation.first_token_at, generation.reply
+    usage = reply.usage if generation.finished else None
+    return {
+        "served_by": reply.model if reply.model != record.model else None,
+        "constraint": generation.constraint,
+        "outcome": ",".join(sorted(set(record.outcomes))) or None,
+        "first_token_ms": first and round(1000 * (first - record.began), 1),
+        "prompt_tokens": usage and usage.prompt,
+        "completion_tokens": usage and usage.completion,
+    }
+
+
+def _texts(generation: Generation) -> dict[str, object]:
+    return {
+        "prompts": [
+            [_filled(asdict(message)) for message in prompt.messages]
+            if isinstance(prompt, Conversation)
+            else prompt.content
+            for prompt in generation.request.prompts
+        ],
+        "replies": [
+            _filled(
+                {
+                    "reasoning": choice.reasoning,
+                    "content": choice.content,
+                    "calls": [{"name": call.name, "arguments": call.arguments} for call in choice.calls],
+                }
+            )
+            for choice in generation.reply.choices
+        ],
+    }
+
+
+def _filled(values: dict[str, object]) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value}

@@ -1,0 +1,119 @@
+"""The gateway's metrics. No label takes a client's string: a model is one of the catalog, and a route a template."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import product
+from typing import TYPE_CHECKING, get_args
+
+from prometheus_client import Counter, Histogram, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from starlette.requests import Request
+from starlette.responses import Response
+
+from mortise_common.telemetry.metrics import CONTENT_TYPE, LATENCY_BUCKETS, REDIS_ERRORS_HELP, render
+from mortise_gateway.events import Tier
+from mortise_gateway.request import KINDS
+from mortise_gateway.telemetry.record import Generation, Record, serving_model
+
+if TYPE_CHECKING:
+    from mortise_gateway.routing.catalog import Catalog
+    from mortise_gateway.routing.pool import Pool
+
+_TOKEN_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
+_TOKEN_TYPES = ("prompt", "cached", "completion", "reasoning", "forced")
+_OUTCOMES = ("valid", "cut", "closed_early", "regenerated", "refused")
+_CACHES = ("gateway", "compiler", "redis", "miss")
+
+_REQUESTS = Counter("mortise_requests", "Requests that have ended.", ["model", "route", "status", "code"])
+_DURATION = Histogram(
+    "mortise_request_duration_seconds", "From a request to its last byte.", ["model", "route"], buckets=LATENCY_BUCKETS
+)
+_FIRST_TOKEN = Histogram(
+    "mortise_time_to_first_token_seconds", "From a request to its first token.", ["model"], buckets=LATENCY_BUCKETS
+)
+_PER_TOKEN = Histogram(
+    "mortise_time_per_output_token_seconds", "The mean gap between a reply's tokens.", ["model"], buckets=_TOKEN_BUCKETS
+)
+_TOKENS = Counter("mortise_tokens", "Tokens of the choices that have finished.", ["model", "type"])
+_REPLIES = Counter("mortise_replies", "Choices, by how they ended.", ["model", "constraint", "outcome"])
+_TIERS = Counter("mortise_constrained_replies", "Choices, by what held their constraint.", ["model", "tier"])
+_LOOKUPS = Counter("mortise_grammar_lookups", "Grammars, by the cache that had them.", ["model", "cache"])
+_FALLBACKS = Counter("mortise_fallbacks", "Requests for this model that another served.", ["model"])
+REDIS_ERRORS = Counter("mortise_redis_errors", REDIS_ERRORS_HELP)
+
+# The other labels' values whose series start at zero. Otherwise `rate` would miss each one's first event.
+_BY_MODEL: dict[Counter | Histogram, list[tuple[str, ...]]] = {
+    _REQUESTS: [],
+    _DURATION: [],
+    _FIRST_TOKEN: [()],
+    _PER_TOKEN: [()],
+    _TOKENS: list(product(_TOKEN_TYPES)),
+    _REPLIES: list(product(("none", *KINDS), _OUTCOMES)),
+    _TIERS: list(product(get_args(Tier))),
+    _LOOKUPS: list(product(_CACHES)),
+    _FALLBACKS: [()],
+}
+_listed: set[str] = set()
+
+
+def count_lookup(cache: str) -> None:
+    _LOOKUPS.labels(serving_model(), cache).inc()
+
+
+def count_request(record: Record, route: str, ended: float) -> None:
+    _REQUESTS.labels(record.model, route, record.status, record.error.code if record.error else "").inc()
+    _DURATION.labels(record.model, route).observe(ended - record.began)
+    if generation := record.generation:
+        for outcome in record.outcomes:
+            _REPLIES.labels(generation.reply.model, generation.constraint, outcome).inc()
+        if generation.first_token_at:
+            _count_tokens(record, generation, generation.first_token_at)
+
+
+def _count_tokens(record: Record, generation: Generation, first_token_at: float) -> None:
+    model, tallies = generation.reply.model, [each.tally for each in generation.finished]
+    _FIRST_TOKEN.labels(model).observe(first_token_at - record.began)
+    if model != record.model:
+        _FALLBACKS.labels(record.model).inc()
+    if (longest := max((tally.completion_tokens for tally in tallies), default=0)) > 1:
+        _PER_TOKEN.labels(model).observe((generation.last_token_at - first_token_at) / (longest - 1))
+    counts = generation.reply.usage._asdict() | {"forced": sum(tally.forced_tokens for tally in tallies)}
+    for kind, count in counts.items():
+        if count > 0:
+            _TOKENS.labels(model, kind).inc(count)
+    for tally in tallies:
+        if tally.tier:
+            _TIERS.labels(model, tally.tier).inc()
+
+
+def metrics_endpoint(catalog: "Catalog") -> Callable[[Request], Awaitable[Response]]:
+    async def metrics(_request: Request) -> Response:
+        _follow(set(catalog.backends))
+        return Response(await render({"component": "gateway"}, _of_backends(catalog)), media_type=CONTENT_TYPE)
+
+    return metrics
+
+
+def _follow(models: set[str]) -> None:
+    """Starts the series of new models, and drops those of removed ones."""
+    for metric, known in _BY_MODEL.items():
+        for model in _listed - models:
+            metric.remove_by_labels({"model": model})
+        for model, others in product(models - _listed, known):
+            metric.labels(model, *others)
+    _listed.clear()
+    _listed.update(models)
+
+
+def _of_backends(catalog: "Catalog") -> Iterator[Metric]:
+    in_flight = GaugeMetricFamily("mortise_requests_in_flight", "Requests in progress.", labels=["model"])
+    held = GaugeMetricFamily("mortise_requests_held", "Requests that wait for a first worker.", labels=["model"])
+    workers = GaugeMetricFamily("mortise_ready_workers", "Workers that this gateway can use.", labels=["model"])
+    lost = CounterMetricFamily("mortise_lost_workers", "Calls whose worker died, froze or left.", labels=["model"])
+    for name, backend in catalog.backends.items():
+        in_flight.add_metric([name], backend.load.now)
+        pool: Pool | None = getattr(backend, "pool", None)
+        if pool:
+            held.add_metric([name], pool.held)
+            workers.add_metric([name], pool.ready_workers)
+            lost.add_metric([name], pool.lost_calls)
+    yield from (in_flight, held, workers, lost)

@@ -1,0 +1,119 @@
+"""What is noted about a request while it runs. It becomes metrics, spans and a log line once the reply has left."""
+
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from mortise_common.errors import ConstraintUnsatisfiedError, InvalidConstraintError, RequestError
+from mortise_common.telemetry import tracing
+from mortise_gateway.events import Batch, Finished
+from mortise_gateway.reply import Reply
+from mortise_gateway.request import Request
+from mortise_grammar.constraint import Grammar, Json, Regex
+
+# As nginx has it.
+CLIENT_LEFT = 499
+
+
+@dataclass(slots=True)
+class Generation:
+    request: Request
+    reply: Reply
+    span: tracing.Span
+    first_token_at: float | None = None
+    last_token_at: float = 0.0
+    finished: list[Finished] = field(default_factory=list)
+
+    @property
+    def constraint(self) -> str:
+        if self.request.tooling.callable:
+            return "tools"
+        match self.request.answer and self.request.answer.node:
+            case None:
+                return "none"
+            case Json(schema=schema):
+                return "json" if schema in (True, {}, {"type": "object"}) else "json_schema"
+            case Regex():
+                return "regex"
+            case Grammar():
+                return "grammar"
+        return "choice"
+
+
+@dataclass(slots=True)
+class Record:
+    began: float
+    span: tracing.Span
+    # That of the reply's head, once it is sent.
+    sent_status: int | None = None
+    complete: bool = False
+    # A ModelDeployment's name, never the client's word for it.
+    model: str = ""
+    error: RequestError | None = None
+    generation: Generation | None = None
+
+    @property
+    def status(self) -> int:
+        """What became of the request. A stream's head says 200 whatever follows."""
+        if self.error:
+            return self.error.status
+        return self.sent_status if self.sent_status and self.complete else CLIENT_LEFT
+
+    @property
+    def outcomes(self) -> list[str]:
+        """One for each choice that has an end."""
+        if not self.generation:
+            return []
+        outcomes = [_outcome(each) for each in self.generation.finished]
+        if isinstance(self.error, InvalidConstraintError | ConstraintUnsatisfiedError):
+            outcomes += ["refused"] * (len(self.generation.reply.choices) - len(outcomes))
+        return outcomes
+
+
+def _outcome(finished: Finished) -> str:
+    if finished.reason == "length":
+        return "cut"
+    if finished.tally.closed_early:
+        return "closed_early"
+    return "regenerated" if finished.tally.regenerations else "valid"
+
+
+current: ContextVar[Record | None] = ContextVar("record", default=None)
+
+
+def note_model(name: str) -> None:
+    if record := current.get():
+        record.model = name
+
+
+def note_error(error: RequestError) -> None:
+    if record := current.get():
+        record.error = error
+
+
+def serving_model() -> str:
+    """After a fallback, this is not the one that was asked for."""
+    if not (record := current.get()):
+        return ""
+    return record.generation.reply.model if record.generation else record.model
+
+
+def watch(batches: AsyncGenerator[Batch], request: Request, reply: Reply) -> AsyncGenerator[Batch]:
+    """Is called in the request's own task, as what that task starts later belongs to the generation's span."""
+    if not (record := current.get()):
+        return batches
+    record.model = record.model or reply.model
+    record.generation = Generation(request, reply, record.span.child("generate", "client"))
+    tracing.current.set(record.generation.span)
+    return _timed(batches, record.generation)
+
+
+async def _timed(batches: AsyncGenerator[Batch], generation: Generation) -> AsyncGenerator[Batch]:
+    async with aclosing(batches):
+        async for batch in batches:
+            generation.last_token_at = time.monotonic()
+            generation.first_token_at = generation.first_token_at or generation.last_token_at
+            generation.finished += [event for event in batch if type(event) is Finished]
+            yield batch
