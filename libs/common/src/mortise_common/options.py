@@ -29,3 +29,6 @@ class Options(BaseModel):
     close_on_budget: bool = Field(
         default=False, description="Steer content to a valid end before `max_tokens`. Never applies to a tool call."
     )
+    mark_forced: bool = Field(
+        default=False, description="In Chat Completions, say which characters of the reply the grammar forced."
+    )

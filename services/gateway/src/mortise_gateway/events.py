@@ -9,6 +9,8 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 Tier = Literal["cfg", "fsm", "upstream", "validated"]
 # Our own token mask; or an upstream's enforcement, its tool calling, its JSON mode, or only a prompt.
 Means = Literal["mask", "enforcement", "tool_calling", "json_mode", "prompt"]
+# Stretches of a text, each as a start and an end in code points. They are in order, and none touches the next.
+Spans = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +40,12 @@ class Reasoning:
 
 @dataclass(frozen=True, slots=True)
 class Content:
+    """Here and in a call, `forced` is what the grammar forced of the text. None is not asked for, or not known."""
+
     choice: int
     text: str
     tokens: tuple[Token, ...] = ()
+    forced: Spans | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +59,7 @@ class Call:
     arguments: str
     whole: bool = True
     tokens: tuple[Token, ...] = ()
+    forced: Spans | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +68,7 @@ class MoreArguments:
     text: str
     whole: bool
     tokens: tuple[Token, ...] = ()
+    forced: Spans | None = None
 
 
 @dataclass(slots=True)
@@ -93,6 +100,16 @@ class Finished:
 
 Event: TypeAlias = Started | Reasoning | Content | Call | MoreArguments | Finished
 Batch = list[Event]
+
+
+def joined_spans(first: Spans | None, length: int, second: Spans | None) -> Spans | None:
+    """The spans of two texts put together, of which the first has this length."""
+    if not second:
+        return second if first is None else first
+    before, after = first or (), tuple((start + length, end + length) for start, end in second)
+    if before and before[-1][1] == after[0][0]:
+        return (*before[:-1], (before[-1][0], after[0][1]), *after[1:])
+    return before + after
 
 
 def new_call_id() -> str:

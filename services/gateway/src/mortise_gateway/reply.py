@@ -14,9 +14,11 @@ from mortise_gateway.events import (
     Means,
     MoreArguments,
     Reasoning,
+    Spans,
     Tally,
     Tier,
     Token,
+    joined_spans,
 )
 
 
@@ -41,6 +43,7 @@ class Usage(NamedTuple):
 @dataclass
 class Choice:
     content: str = ""
+    forced: Spans | None = None
     reasoning: str = ""
     calls: list[Call] = field(default_factory=list)
     tokens: list[Token] = field(default_factory=list)
@@ -61,6 +64,8 @@ class Reply:
             case Reasoning():
                 choice.reasoning += event.text
             case Content():
+                if event.forced is not None:
+                    choice.forced = joined_spans(choice.forced, len(choice.content), event.forced)
                 choice.content += event.text
                 choice.tokens += event.tokens
             case Call():
@@ -68,7 +73,9 @@ class Reply:
                 choice.tokens += event.tokens
             case MoreArguments():
                 call = choice.calls[-1]
-                choice.calls[-1] = replace(call, arguments=call.arguments + event.text, whole=event.whole)
+                forced = joined_spans(call.forced, len(call.arguments), event.forced)
+                arguments = call.arguments + event.text
+                choice.calls[-1] = replace(call, arguments=arguments, whole=event.whole, forced=forced)
                 choice.tokens += event.tokens
             case Finished():
                 choice.reason, choice.stop, choice.tally = event.reason, event.stop, event.tally

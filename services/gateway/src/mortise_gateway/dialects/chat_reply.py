@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from mortise_gateway.dialects.dialect import Chunk
 from mortise_gateway.dialects.openai_reply import CompletionEncoder, CompletionUsage, Logprob, logprobs_of
-from mortise_gateway.events import Call, Content, Event, Finished, MoreArguments, Reasoning, Started, Token
+from mortise_gateway.events import Call, Content, Event, Finished, MoreArguments, Reasoning, Spans, Started, Token
 from mortise_gateway.reply import Choice, Reply, Report
 
 ChatFinishReason = Literal["stop", "length", "tool_calls", "function_call"]
@@ -49,11 +49,19 @@ class ChatLogprobs(TypedDict):
     refusal: None
 
 
+class Forced(TypedDict):
+    """Under `mark_forced`: what the grammar forced, as starts and ends in code points. Null where it is not known."""
+
+    content: NotRequired[Spans]
+    tool_calls: NotRequired[list[Spans | None]]
+
+
 class ChatChoice(TypedDict):
     index: int
     message: AssistantMessage
     logprobs: ChatLogprobs | None
     finish_reason: ChatFinishReason
+    forced: NotRequired[Forced]
 
 
 class ChatCompletion(TypedDict):
@@ -81,30 +89,39 @@ class ChatEncoder(CompletionEncoder):
             "object": "chat.completion",
             "created": self.created,
             "model": self.reply.model,
-            "choices": [
-                {
-                    "index": index,
-                    "message": self._message(choice),
-                    "logprobs": _logprobs(choice.tokens) if self._with_logprobs else None,
-                    "finish_reason": self._finish_reason(choice),
-                }
-                for index, choice in enumerate(self.reply.choices)
-            ],
+            "choices": [self._choice(index, choice) for index, choice in enumerate(self.reply.choices)],
             "usage": self.usage(),
             "mortise": self.reply.report,
         }
 
     def chunks(self, event: Event) -> Iterator[Chunk]:
         choice = self.reply.choices[event.choice]
-        tokens = event.tokens if isinstance(event, Content | Call | MoreArguments) else ()
-        yield self.chunk(
-            {
-                "index": event.choice,
-                "delta": self._delta(event, len(choice.calls) - 1),
-                "logprobs": _logprobs(tokens) if tokens else None,
-                "finish_reason": self._finish_reason(choice) if isinstance(event, Finished) else None,
-            }
-        )
+        piece: dict[str, object] = {
+            "index": event.choice,
+            "delta": self._delta(event, len(choice.calls) - 1),
+            "logprobs": None,
+            "finish_reason": self._finish_reason(choice) if isinstance(event, Finished) else None,
+        }
+        if isinstance(event, Content | Call | MoreArguments):
+            if event.tokens:
+                piece["logprobs"] = _logprobs(event.tokens)
+            if (spans := event.forced) is not None:
+                piece["forced"] = Forced(content=spans) if isinstance(event, Content) else Forced(tool_calls=[spans])
+        yield self.chunk(piece)
+
+    def _choice(self, index: int, choice: Choice) -> ChatChoice:
+        whole: ChatChoice = {
+            "index": index,
+            "message": self._message(choice),
+            "logprobs": _logprobs(choice.tokens) if self._with_logprobs else None,
+            "finish_reason": self._finish_reason(choice),
+        }
+        forced = Forced() if choice.forced is None else Forced(content=choice.forced)
+        if any(call.forced is not None for call in choice.calls):
+            forced["tool_calls"] = [call.forced for call in choice.calls]
+        if forced:
+            whole["forced"] = forced
+        return whole
 
     def _message(self, choice: Choice) -> AssistantMessage:
         content = None if choice.calls and not choice.content else choice.content

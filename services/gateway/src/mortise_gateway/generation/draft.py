@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from mortise_common.errors import ConstraintUnsatisfiedError
-from mortise_gateway.events import Call, Content, Event, MoreArguments, new_call_id
+from mortise_gateway.events import Call, Content, Event, MoreArguments, Spans, joined_spans, new_call_id
 from mortise_gateway.generation.keys import UNIQUE_KEYS, KeyWatch
 from mortise_gateway.generation.locate import offset_of
 from mortise_gateway.generation.plan import Plan
@@ -61,7 +61,9 @@ class _Value:
 
 
 class Draft:
-    def __init__(self, plan: Plan, model: Model, choice: int, *, stream_arguments: bool) -> None:
+    def __init__(
+        self, plan: Plan, model: Model, choice: int, *, stream_arguments: bool, mark_forced: bool = False
+    ) -> None:
         self.transcript = Transcript(model)
         self.calls = 0
         self.declined = False
@@ -69,6 +71,7 @@ class Draft:
         self._plan = plan
         self._choice = choice
         self._stream_arguments = stream_arguments
+        self._mark_forced = mark_forced
         self._parser = ReplyParser(plan.expectation)
         self._events: list[Event] = []
         self._answer: _Value | None = None
@@ -129,7 +132,9 @@ class Draft:
         assert self._call
         value = self._call[1]
         if text := self._extend(value, piece):
-            self._events.append(MoreArguments(self._choice, text, False, self.transcript.claim(value.start, value.end)))
+            tokens = self.transcript.claim(value.start, value.end)
+            forced = self._forced(text, value.end) if value.as_written else None
+            self._events.append(MoreArguments(self._choice, text, False, tokens, forced))
 
     async def _on_call_end(self) -> None:
         assert self._call
@@ -140,9 +145,11 @@ class Draft:
         if value.live:
             self._events.append(MoreArguments(self._choice, "", whole=True))
             return
-        text = json.loads(value.text)[CUSTOM_INPUT] if tool.custom and not tool.input_grammar else value.text
+        unwrapped = tool.custom and not tool.input_grammar
+        text = json.loads(value.text)[CUSTOM_INPUT] if unwrapped else value.text
         tokens = self.transcript.claim(value.start, value.end)
-        self._events.append(Call(self._choice, new_call_id(), tool.name, tool.custom, text, tokens=tokens))
+        forced = self._forced(text, value.end) if tool.input_grammar or (value.as_written and not unwrapped) else None
+        self._events.append(Call(self._choice, new_call_id(), tool.name, tool.custom, text, True, tokens, forced))
 
     def _new_value(self, rule: Answer, start: int, *, as_written: bool = True, may_stream: bool = True) -> _Value:
         """Where the mask does not hold everything, the value may have to be generated again, so it is held back."""
@@ -181,11 +188,15 @@ class Draft:
     def _steps_before(self, offset: int) -> list[Step]:
         return self.transcript.steps[: self.transcript.count_before(offset)]
 
+    def _forced(self, text: str, end: int) -> Spans | None:
+        return self.transcript.forced_between(end - len(text), end) if self._mark_forced else None
+
     def _add_content(self, text: str, end: int) -> None:
         if not text:
             return
-        tokens = self.transcript.claim(end - len(text), end)
+        tokens, forced = self.transcript.claim(end - len(text), end), self._forced(text, end)
         if self._events and isinstance(last := self._events[-1], Content):
-            self._events[-1] = replace(last, text=last.text + text, tokens=last.tokens + tokens)
+            forced = joined_spans(last.forced, len(last.text), forced)
+            self._events[-1] = Content(self._choice, last.text + text, last.tokens + tokens, forced)
         else:
-            self._events.append(Content(self._choice, text, tokens))
+            self._events.append(Content(self._choice, text, tokens, forced))

@@ -5,9 +5,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from mortise_gateway.events import Token
+from mortise_gateway.events import Spans, Token
 from mortise_gateway.model import Model
 from mortise_proto.v1.worker_pb2 import GenerateResponse, TokenLogprobs
+
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 class Step(NamedTuple):
@@ -52,3 +54,25 @@ class Transcript:
                 alternatives = tuple(Token(other, self._bytes[other], logprob) for other, logprob in top)
                 tokens.append(Token(token, self._bytes[token], logprobs.logprob, alternatives))
         return tuple(tokens)
+
+    def forced_between(self, start: int, end: int) -> Spans:
+        """What the grammar forced of this span of the text, counted from its start."""
+        spans: list[tuple[int, int]] = []
+        for index in range(bisect_right(self._ends, start) - 1, bisect_left(self._ends, end)):
+            if not self.steps[index].forced:
+                continue
+            first = max(self._ends[index] + self._finishes_a_chosen_character(index), start) - start
+            last = min(self._ends[index + 1], end) - start
+            if first < last:
+                spans.append((spans.pop()[0] if spans and spans[-1][1] == first else first, last))
+        return tuple(spans)
+
+    def _finishes_a_chosen_character(self, index: int) -> bool:
+        """A character is the model's if it chose any of its bytes."""
+        inside = self._bytes[self.steps[index].token][:1] in _CONTINUATION_BYTES
+        while inside and index:
+            index -= 1
+            if not self.steps[index].forced:
+                return True
+            inside = not self._bytes[self.steps[index].token].strip(_CONTINUATION_BYTES)
+        return False
