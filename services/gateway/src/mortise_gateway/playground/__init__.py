@@ -1,0 +1,1 @@
+"""The playground: a web page for the API, as static files."""

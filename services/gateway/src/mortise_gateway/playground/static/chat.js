@@ -1,0 +1,132 @@
+// The conversation: what is sent, what is kept of it, and where the focus goes.
+
+import { ApiError } from "./api.js";
+import { byId, element, submitOnEnter } from "./dom.js";
+import { Reply } from "./reply.js";
+import { following, scrollToEnd } from "./scrolling.js";
+
+export class Chat {
+  #api;
+  #connection;
+  #bench;
+  #field = byId("message");
+  #button = byId("send");
+  // A message that got no reply is not kept, as some chat templates refuse two from the user in a row.
+  #history = [];
+  // Only the last reply can wait for results or be tried again.
+  #openCalls = null;
+  #retryButton = null;
+  #running = null;
+
+  constructor(api, connection, bench) {
+    this.#api = api;
+    this.#connection = connection;
+    this.#bench = bench;
+    this.#field.addEventListener("keydown", submitOnEnter);
+    byId("composer").addEventListener("submit", (event) => {
+      event.preventDefault();
+      if (!this.#running) this.#sendMessage();
+    });
+    // It is one button for Send and Stop, so that it keeps the focus. A double click must not do both.
+    this.#button.addEventListener("click", (event) => {
+      if (this.#running || event.detail > 1) event.preventDefault();
+      if (event.detail <= 1) this.#running?.abort();
+    });
+    document.addEventListener("keydown", (event) => {
+      if (event.key === "Escape" && !event.isComposing && !event.target.closest("dialog")) this.#running?.abort();
+    });
+    byId("new-chat").addEventListener("click", () => this.#clear());
+  }
+
+  suggest(message) {
+    this.#field.value = message;
+    this.#field.focus();
+  }
+
+  #clear() {
+    this.#running?.abort();
+    this.#setRunning(null);
+    this.#history = [];
+    this.#openCalls = null;
+    byId("turns").replaceChildren();
+    byId("welcome").hidden = false;
+  }
+
+  #sendMessage() {
+    const content = this.#field.value;
+    if (!content.trim()) return this.#field.focus();
+    this.#send([{ role: "user", content }], () => {
+      this.#field.value = "";
+      const speaker = element("h2", { class: "unseen" }, "You");
+      byId("turns").append(element("li", { class: "asked" }, speaker, element("p", { dir: "auto" }, content)));
+    });
+  }
+
+  /** `onSent` is not called if the bench has a mistake, so nothing that was typed is lost. */
+  async #send(said, onSent) {
+    const history = [...this.#history, ...(this.#openCalls?.results ?? [])];
+    const request = this.#bench.request([...history, ...said]);
+    if (!request) return;
+    const hadFocus = byId("turns").contains(document.activeElement);
+    this.#history = history;
+    this.#openCalls?.close();
+    this.#openCalls = null;
+    this.#retryButton?.remove();
+    onSent?.();
+
+    const reply = new Reply(request, { needsKey: Boolean(this.#api.key) });
+    byId("welcome").hidden = true;
+    byId("turns").append(reply.node);
+    if (hadFocus) this.#field.focus();
+    scrollToEnd();
+
+    const running = new AbortController();
+    this.#setRunning(running);
+    const failure = await this.#stream(request.body, reply, running.signal).catch((error) => error);
+    if (this.#running !== running) return; // the chat was cleared
+    this.#setRunning(null);
+    following(() => {
+      if (running.signal.aborted) this.#onStopped(reply, said);
+      else if (failure) this.#onFailed(reply, said, failure);
+      else this.#onFinished(reply, said);
+    });
+  }
+
+  async #stream(body, reply, signal) {
+    const mortise = { ...body.mortise, mark_forced: true, stream_arguments: false };
+    const streamed = { ...body, mortise, stream: true, stream_options: { include_usage: true } };
+    for await (const chunk of this.#api.stream("chat/completions", streamed, signal)) following(() => reply.add(chunk));
+  }
+
+  #onFinished(reply, said) {
+    reply.finish();
+    this.#keep(reply, said);
+  }
+
+  #onStopped(reply, said) {
+    reply.stopped();
+    this.#keep(reply, said);
+  }
+
+  #onFailed(reply, said, error) {
+    this.#retryButton = reply.failed(error, () => this.#send(said, () => reply.node.remove()));
+    if (!(error instanceof ApiError)) throw error;
+    // The server may be away, or have changed its keys or its models.
+    if ([0, 401, 403, 404].includes(error.status)) this.#connection.refresh();
+  }
+
+  #keep({ message, calls }, said) {
+    if (message) this.#history.push(...said, message);
+    if (!message?.tool_calls) return;
+    this.#openCalls = calls;
+    calls.open(() => this.#send([]));
+    const idle = [this.#field, this.#button, document.body].includes(document.activeElement) && !this.#field.value;
+    if (idle) calls.focus();
+  }
+
+  #setRunning(running) {
+    this.#running = running;
+    this.#button.textContent = running ? "Stop" : "Send";
+    this.#button.classList.toggle("stop", Boolean(running));
+  }
+}

@@ -1,0 +1,72 @@
+// Text from the model, with what the grammar forced set apart from what the model chose.
+
+import { element } from "./dom.js";
+
+const TITLES = { forced: "Forced by the grammar", chosen: "Chosen by the model" };
+
+export class Output {
+  text = "";
+  #layout;
+  #run = null;
+
+  /** `code` is for constrained text, and `json` has it laid out in lines too. */
+  constructor({ code, json }) {
+    this.node = element("div", code ? { class: "output code" } : { class: "output", dir: "auto" });
+    this.#layout = json ? new JsonLayout() : null;
+  }
+
+  /** `forced` has spans in code points. Without it, nothing is known, and the text gets no mark of either kind. */
+  append(text, forced) {
+    this.text += text;
+    let next = 0;
+    [...text].forEach((character, index) => {
+      if (forced?.[next]?.[1] === index) next++;
+      const kind = forced && (forced[next]?.[0] <= index ? "forced" : "chosen");
+      const depth = this.#layout?.breakBefore(character) ?? null;
+      if (depth !== null) this.#addBreak(depth);
+      this.#runOf(kind ?? "plain").appendData(character);
+    });
+  }
+
+  #addBreak(depth) {
+    const mark = element("span", { class: "break" });
+    mark.style.setProperty("--depth", depth);
+    this.node.append(mark);
+    this.#run = null;
+  }
+
+  #runOf(kind) {
+    if (this.#run?.kind !== kind) {
+      this.#run = { kind, text: new Text() };
+      this.node.append(element("span", { class: kind, title: TITLES[kind] }, this.#run.text));
+    }
+    return this.#run.text;
+  }
+}
+
+/** Finds where JSON that arrives on one line would have its line breaks. */
+class JsonLayout {
+  #depth = 0;
+  #last = "";
+  #inString = false;
+  #escaped = false;
+  #hasOwnLines = false;
+
+  /** The depth of the line that this character begins, or null. */
+  breakBefore(character) {
+    if (this.#inString) {
+      this.#inString = this.#escaped || character !== '"';
+      this.#escaped = !this.#escaped && character === "\\";
+      return null;
+    }
+    this.#hasOwnLines ||= character === "\n";
+    if (this.#hasOwnLines || !character.trim()) return null;
+
+    const [opened, closes] = [/[{[]/.test(this.#last), /[}\]]/.test(character)];
+    this.#depth += opened - closes;
+    const breaks = closes ? !opened : opened || this.#last === ",";
+    this.#inString = character === '"';
+    this.#last = character;
+    return breaks ? this.#depth : null;
+  }
+}
