@@ -20,7 +20,7 @@ async def generate(request: Request, request_id: str, pool: Pool, grammars: Gram
     with pool.load.counted():
         sent = False
         for last_try in (False, True):
-            planner = Planner(await pool.model(), pool.deployment.spec.options, grammars, request)
+            planner = Planner(await pool.model(request.cache_salt), pool.deployment.spec.options, grammars, request)
             plans = [await planner.plan(request, prompt) for prompt in request.prompts]
             runs = [
                 ChoiceRun(plan, planner, pool, index, request_id).batches()

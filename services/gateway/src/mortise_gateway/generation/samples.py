@@ -16,7 +16,7 @@ from mortise_gateway.validators import Validators
 
 async def preflight(request: Request, samples: Sequence[str], pool: Pool, grammars: Grammars) -> Preflight:
     [chat] = request.prompts
-    planner = Planner(await pool.model(), pool.deployment.spec.options, grammars, request)
+    planner = Planner(await pool.model(request.cache_salt), pool.deployment.spec.options, grammars, request)
     constraint, expectation = planner.constraint(request, chat), planner.expectation(request, chat, Thinking.NEVER)
     assert constraint
     written = [_as_written(sample, expectation) for sample in samples]
