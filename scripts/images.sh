@@ -25,21 +25,32 @@ if [[ -z ${BUILDER:-} ]]; then
 fi
 export BUILDAH_LAYERS=true # cache each step, as Docker does
 
-for name in ${IMAGES:-gateway compiler operator worker}; do
-  case $name in
-    gateway) flags=(--file services/gateway/Dockerfile) ;;
-    compiler) flags=(--file services/grammar-compiler/Dockerfile) ;;
-    operator) flags=(--file operator/Dockerfile) ;;
-    worker) flags=(--file services/worker/Dockerfile) ;;
-    worker-cuda) flags=(--file services/worker/Dockerfile --build-arg TORCH_BACKEND=) ;;
-    sidecar) flags=(--file services/vllm-sidecar/Dockerfile) ;;
-    *) echo "There is no image '$name': choose from gateway, compiler, operator, worker, worker-cuda and sidecar." >&2; exit 2 ;;
-  esac
+build() {
+  local flags=()
   for argument in BASE_IMAGE INDEX_FLAGS; do
     [[ -z ${!argument:-} ]] || flags+=(--build-arg "$argument=${!argument}")
   done
+  $BUILDER build "$@" ${flags[@]+"${flags[@]}"} ${BUILD_FLAGS:-} .
+}
+
+# For a service in pure Python: the extra that it installs, its Dockerfile and its image.
+build_on_runtime() {
+  local runtime=localhost/mortise/$1-runtime:$TAG
+  build --file scripts/runtime.Dockerfile --build-arg "EXTRA=$1" --tag "$runtime"
+  $BUILDER build --file "$2" --build-arg "RUNTIME_IMAGE=$runtime" ${BUILD_FLAGS:-} --tag "$3" .
+}
+
+for name in ${IMAGES:-gateway compiler operator worker}; do
   image=$REGISTRY/$name:$TAG
-  $BUILDER build "${flags[@]}" ${BUILD_FLAGS:-} --tag "$image" .
+  case $name in
+    gateway) build_on_runtime gateway services/gateway/Dockerfile "$image" ;;
+    compiler) build_on_runtime compiler services/grammar-compiler/Dockerfile "$image" ;;
+    operator) build_on_runtime operator operator/Dockerfile "$image" ;;
+    sidecar) build_on_runtime sidecar services/vllm-sidecar/Dockerfile "$image" ;;
+    worker) build --file services/worker/Dockerfile --tag "$image" ;;
+    worker-cuda) build --file services/worker/Dockerfile --build-arg TORCH_BACKEND= --tag "$image" ;;
+    *) echo "There is no image '$name': choose from gateway, compiler, operator, worker, worker-cuda and sidecar." >&2; exit 2 ;;
+  esac
   [[ ${PUSH:-} != 1 ]] || $BUILDER push "$image"
   echo "Built $image"
 done
