@@ -2,8 +2,12 @@ import json
 
 import httpx
 import pytest
+import trustme
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
-from mortise_operator.gateways import Gateways
+from mortise_common import credentials
+from mortise_operator.gateways import Gateways, admin_client
 
 
 def gateways(handler):
@@ -57,3 +61,25 @@ async def test_a_failure_that_is_not_the_entrys_is_tried_again(status):
 
     assert (warmth.condition.reason, warmth.settled) == ("Pending", False)
     assert "not now" in warmth.condition.message
+
+
+async def test_calls_carry_the_current_token_and_check_the_shared_certificate(tmp_path, monkeypatch):
+    authority, heard = trustme.CA(), []
+    issued = authority.issue_cert(credentials.SERVER_NAME)
+    for name, pem in {"ca.crt": authority.cert_pem, "tls.crt": issued.cert_chain_pems[0]}.items():
+        pem.write_to_path(tmp_path / name)
+    issued.private_key_pem.write_to_path(tmp_path / "tls.key")
+    monkeypatch.setattr(credentials, "tls", credentials.Tls(tmp_path))
+
+    async def load(request):
+        heard.append(request.headers["authorization"])
+        return web.json_response({"models": {}})
+
+    server = RawTestServer(load)
+    await server.start_server(ssl=credentials.tls.server_context())
+    async with server, admin_client() as http:
+        for token in ("Bearer old", "Bearer new"):
+            monkeypatch.setattr(credentials, "headers", {"authorization": token}.copy)
+            assert (await Gateways(f"127.0.0.1:{server.port}", http).load()).complete
+
+    assert heard == ["Bearer old", "Bearer new"]

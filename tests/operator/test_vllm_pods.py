@@ -4,12 +4,15 @@ from mortise_operator import workers
 from tests.operator.support import DEFAULTS, model, planned, pod, spec_of, template_of, verdict
 
 GPUS = {"limits": {"nvidia.com/gpu": 4}}
+TOKEN = {"name": "service-token", "mountPath": "/etc/token"}
 CHART = DEFAULTS.model_copy(
     update={
         "vllm_image": "vllm:1",
         "sidecar_image": "sidecar:1",
         "sidecar_resources": {"requests": {"cpu": 1}},
         "env": [{"name": name, "value": "x"} for name in ("REDIS_PASSWORD", "MORTISE_REDIS_URL", "HF_ENDPOINT")],
+        "volumes": [{"name": "service-token", "secret": {"secretName": "token"}}],
+        "volume_mounts": [TOKEN],
     }
 )
 
@@ -98,3 +101,11 @@ def test_the_status_says_why_vllm_did_not_start(log, reason, said):
 
     recovered = pod(broken, ready=False, initContainerStatuses=[server | {"started": True}])
     assert verdict(planned(broken, [recovered])) == (False, "Starting")
+
+
+def test_only_the_sidecar_gets_the_services_credentials_and_the_models_name():
+    server, sidecar = containers()
+
+    assert TOKEN in sidecar["volumeMounts"]
+    assert TOKEN not in server["volumeMounts"]
+    assert (variables(sidecar)["MORTISE_NAME"], variables(sidecar)["MORTISE_METRICS_PORT"]) == ("big", "9464")

@@ -5,8 +5,8 @@ import pytest
 from mortise_cli.commands.worker import worker
 from mortise_common.spec import worker_environment
 from mortise_operator.resources import DEPLOYMENTS
-from mortise_operator.workers import child_name
-from tests.operator.support import model, planned, spec_of, template_of
+from mortise_operator.workers import child_name, pod_template
+from tests.operator.support import DEFAULTS, model, planned, spec_of, template_of
 
 
 def container(**spec):
@@ -115,3 +115,14 @@ def test_a_worker_has_hours_to_load_and_all_of_its_drain_time_to_stop():
 
     assert startup["periodSeconds"] * startup["failureThreshold"] >= 6 * 3600
     assert pod["terminationGracePeriodSeconds"] > before_stop["sleep"]["seconds"] + 600
+
+
+def test_under_tls_a_worker_is_probed_on_its_metrics_port():
+    with_tls = DEFAULTS.model_copy(update={"tls": True})
+
+    [worker] = pod_template("smol", spec_of(model()), with_tls)["spec"]["containers"]
+
+    assert {"name": "metrics", "containerPort": 9464} in worker["ports"]
+    assert [worker[f"{kind}Probe"]["httpGet"] for kind in ("startup", "readiness", "liveness")] == [
+        {"port": 9464, "path": path} for path in ("/ready", "/ready", "/health")
+    ]

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, MODEL_LABEL, KubernetesClient, KubernetesError, Object
 from mortise_common.spec import ModelDeployment
+from mortise_operator import metrics
 from mortise_operator.gateways import Gateways
 from mortise_operator.plan import Observed, name_owners
 from mortise_operator.reconciler import Reconciler
@@ -44,7 +45,9 @@ class Controller:
         while True:
             self._due.clear()
             try:
-                await self._reconcile_namespace()
+                with metrics.PASS_SECONDS.time():
+                    await self._reconcile_namespace()
+                metrics.LAST_PASS.set_to_current_time()
             except KubernetesError as error:
                 logger.warning("cannot read the namespace: %s", error)
                 await asyncio.sleep(_RETRY_SECONDS)
@@ -68,6 +71,7 @@ class Controller:
         models = [model for model in listed[MODEL_DEPLOYMENTS] if "deletionTimestamp" not in model["metadata"]]
         for uid in self._reconcilers.keys() - {model["metadata"]["uid"] for model in models}:
             self._reconcilers.pop(uid).close()
+        metrics.MODELS.show(models)
 
         owners = name_owners(models)
         by_name = {kind: {child["metadata"]["name"]: child for child in listed[kind]} for kind in CHILDREN}
@@ -82,9 +86,16 @@ class Controller:
                     )
             except KubernetesError as error:
                 # A conflict means that something changed since the listing, and that change brings another pass.
-                logger.log(logging.DEBUG if error.status in (404, 409) else logging.WARNING, "%s: %s", name, error)
+                if error.status in (404, 409):
+                    logger.debug("%s: %s", name, error)
+                else:
+                    logger.warning("%s: %s", name, error)
+                    metrics.RECONCILE_FAILED.inc()
             except Exception:
                 logger.exception("%s: cannot be reconciled", name)  # and must not hold up the other models
+                metrics.RECONCILE_FAILED.inc()
+            else:
+                metrics.RECONCILED.inc()
 
     async def _read(self, model: Object) -> ModelDeployment | None:
         try:

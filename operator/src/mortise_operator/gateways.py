@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import httpx
 
+from mortise_common import credentials
 from mortise_operator.plan import Warmth
 from mortise_operator.status import Condition
 
@@ -33,11 +34,22 @@ class Reach(NamedTuple):
     message: str
 
 
+def admin_client() -> httpx.AsyncClient:
+    """Shows the service token. Under TLS it expects the services' shared name, as it dials pods by address."""
+
+    async def introduce(request: httpx.Request) -> None:
+        request.headers.update(credentials.headers())
+        request.extensions["sni_hostname"] = credentials.SERVER_NAME
+
+    verify = credentials.tls.client_context() if credentials.tls else True
+    return httpx.AsyncClient(verify=verify, trust_env=False, event_hooks={"request": [introduce]})
+
+
 class Gateways:
     """`address` is the host and port of a headless Service, whose name resolves to every ready gateway."""
 
     def __init__(self, address: str, http: httpx.AsyncClient) -> None:
-        self._url = httpx.URL(f"http://{address}")
+        self._url = httpx.URL(f"{'https' if credentials.tls else 'http'}://{address}")
         self._http = http
 
     async def load(self) -> Load:

@@ -7,12 +7,11 @@ import asyncio
 import time
 from typing import Any
 
-import httpx
 import kopf
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, KubernetesClient
 from mortise_operator.controller import Controller
-from mortise_operator.gateways import Gateways
+from mortise_operator.gateways import Gateways, admin_client
 from mortise_operator.resources import AUTOSCALERS, CHILDREN, MANAGED, PODS
 from mortise_operator.workers import WorkerDefaults
 
@@ -23,7 +22,7 @@ _STUCK_SECONDS = 300
 async def serve(namespace: str, gateway_address: str, defaults: WorkerDefaults, health_port: int) -> None:
     client = KubernetesClient.in_cluster(namespace)
     # The operator ends if any of these fails, so that Kubernetes restarts it whole.
-    async with httpx.AsyncClient(trust_env=False) as http, asyncio.TaskGroup() as tasks:
+    async with admin_client() as http, asyncio.TaskGroup() as tasks:
         controller = Controller(client, Gateways(gateway_address, http), defaults)
         loops = [
             tasks.create_task(controller.reconcile_for_ever()),

@@ -20,6 +20,8 @@ from mortise_operator.resources import (
 )
 
 _PORT = 50051
+_METRICS_PORT = 9464
+_LISTENERS = {"MORTISE_LISTEN": f"[::]:{_PORT}", "MORTISE_METRICS_PORT": str(_METRICS_PORT)}
 _GPU = "nvidia.com/gpu"
 _UNLISTING_SECONDS = 3  # for every gateway to hear that a worker is going, before it stops taking requests
 _EXIT_SECONDS = 5
@@ -43,6 +45,7 @@ class WorkerDefaults(Manifest):
     env: list[Object] = Field(default=[])
     volumes: list[Object] = Field(default=[])
     volume_mounts: list[Object] = Field(default=[])
+    tls: bool = False
 
 
 def child_name(model_name: str) -> str:
@@ -101,19 +104,21 @@ def pod_template(name: str, spec: ModelDeploymentSpec, defaults: WorkerDefaults)
     if spec.model_volume:
         volumes.append(_volume("models", "/models", spec.model_volume, read_only=True))
     wire = spec.to_wire()
+    own = worker_environment(spec) | _LISTENERS | {"MORTISE_NAME": name}
+    ready, alive = _checks(tls=defaults.tls)
     container = {
         "name": "worker",
         "image": spec.image or (defaults.cuda_image if _has_gpu(spec) else defaults.image),
         "imagePullPolicy": defaults.image_pull_policy,
-        "env": _environment(spec, defaults.env, worker_environment(spec) | {"MORTISE_LISTEN": f"[::]:{_PORT}"}),
-        "ports": [{"name": "grpc", "containerPort": _PORT}],
+        "env": _environment(spec, defaults.env, own),
+        "ports": [{"name": "grpc", "containerPort": _PORT}, {"name": "metrics", "containerPort": _METRICS_PORT}],
         "resources": wire.get("resources", {}),
         "securityContext": defaults.security_context,
         "volumeMounts": [mount for _, mount in volumes] + defaults.volume_mounts,
         # Kubernetes holds back the other probes until this one passes, so loading may take all day.
-        "startupProbe": _probe("", _PROBE_SECONDS, _LOADING_SECONDS // _PROBE_SECONDS),
-        "readinessProbe": _probe("", _PROBE_SECONDS, 3),
-        "livenessProbe": _probe("liveness", 10, 6),
+        "startupProbe": _probe(ready, _PROBE_SECONDS, _LOADING_SECONDS // _PROBE_SECONDS),
+        "readinessProbe": _probe(ready, _PROBE_SECONDS, 3),
+        "livenessProbe": _probe(alive, 10, 6),
         "lifecycle": {"preStop": {"sleep": {"seconds": _UNLISTING_SECONDS}}},
         "terminationMessagePolicy": "FallbackToLogsOnError",  # the worker's last line says why it could not start
     }
@@ -128,24 +133,26 @@ def pod_template(name: str, spec: ModelDeploymentSpec, defaults: WorkerDefaults)
         "volumes": [volume for volume, _ in volumes] + defaults.volumes,
     } | {key: wire[key] for key in placement if key in wire}
     if spec.engine == "vllm":
-        pod |= _with_vllm(spec, defaults, container, volumes)
+        pod |= _with_vllm(spec, defaults, container, own, volumes)
     labels = defaults.labels | _labels(name)
     return {"metadata": {"labels": labels | {TEMPLATE_LABEL: digest([labels, pod])}}, "spec": pod}
 
 
 def _with_vllm(
-    spec: ModelDeploymentSpec, defaults: WorkerDefaults, worker: Object, volumes: list[tuple[Object, Object]]
+    spec: ModelDeploymentSpec,
+    defaults: WorkerDefaults,
+    worker: Object,
+    own: dict[str, str],
+    volumes: list[tuple[Object, Object]],
 ) -> Object:
     """vLLM is an init container that keeps running: Kubernetes starts it first, and stops it after the draining."""
     # Neither container has a use for Redis, so neither gets its password.
     shared = [variable for variable in defaults.env if "REDIS_" not in variable["name"]]
-    ours = worker_environment(spec) | {"MORTISE_LISTEN": f"[::]:{_PORT}", "MORTISE_VLLM_URL": vllm.URL}
     sidecar = worker | {
         "name": "sidecar",
         "image": spec.image or defaults.sidecar_image,
-        "env": _environment(spec, shared, ours),
+        "env": _environment(spec, shared, own | {"MORTISE_VLLM_URL": vllm.URL}),
         "resources": defaults.sidecar_resources,
-        "volumeMounts": [mount for _, mount in volumes],
     }
     volumes = [*volumes, vllm.SHARED_MEMORY]
     check = {"exec": {"command": vllm.health_check()}, "timeoutSeconds": 10}
@@ -156,13 +163,14 @@ def _with_vllm(
         "command": ["vllm", "serve"],
         "args": list(map(_literal, vllm.arguments(spec))),
         "env": _environment(spec, shared, vllm.environment(spec)),
-        "volumeMounts": [mount for _, mount in volumes],
+        "volumeMounts": [mount for _, mount in volumes],  # without the chart's, which hold the services' credentials
         "startupProbe": check
         | {"periodSeconds": _PROBE_SECONDS, "failureThreshold": _LOADING_SECONDS // _PROBE_SECONDS},
         "livenessProbe": check | {"periodSeconds": 10, "failureThreshold": 6},
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    return {"initContainers": [server], "containers": [sidecar], "volumes": [volume for volume, _ in volumes]}
+    pod_volumes = [volume for volume, _ in volumes] + defaults.volumes
+    return {"initContainers": [server], "containers": [sidecar], "volumes": pod_volumes}
 
 
 def _labels(name: str) -> dict[str, str]:
@@ -197,6 +205,12 @@ def _volume(name: str, path: str, claim: ClaimedVolume | None, *, read_only: boo
     return {"name": name, "persistentVolumeClaim": {"claimName": claim.claim_name, "readOnly": read_only}}, mount
 
 
-def _probe(service: str, period: int, failures: int) -> Object:
-    timing = {"periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
-    return {"grpc": {"port": _PORT, "service": service}} | timing
+def _checks(*, tls: bool) -> list[Object]:
+    """Of readiness and of liveness. The kubelet's gRPC probe does not speak TLS."""
+    if tls:
+        return [{"httpGet": {"port": _METRICS_PORT, "path": path}} for path in ("/ready", "/health")]
+    return [{"grpc": {"port": _PORT, "service": service}} for service in ("", "liveness")]
+
+
+def _probe(check: Object, period: int, failures: int) -> Object:
+    return check | {"periodSeconds": period, "timeoutSeconds": 5, "failureThreshold": failures}
