@@ -14,6 +14,58 @@ image:
 
 # debug, info, warning or error.
 logLevel: info
+# json or text.
+logFormat: json
+
+# Calls between the services carry this token.
+serviceToken:
+  enabled: true
+  # By default a token is generated, and kept across upgrades.
+  value: ""
+  # A Secret of your own, with the token under `token`.
+  existingSecret: ""
+
+# TLS between the services. For clients, see ingress.tlsSecret.
+tls:
+  enabled: false
+  # A Secret with tls.crt, tls.key and ca.crt, for the DNS name `mortise`. By default a certificate good for
+  # ten years is generated, and kept across upgrades.
+  existingSecret: ""
+
+# Traces, for every service.
+otel:
+  # An OTLP receiver, such as http://collector.monitoring:4318. Without one, no trace is sent.
+  endpoint: ""
+  # http/protobuf or grpc.
+  protocol: http/protobuf
+  # The share of requests that is traced, unless the caller's traceparent decides.
+  sampleRatio: 0.1
+  # Any other OTEL_* variables, as in a pod. They override those above.
+  env: []
+
+monitoring:
+  # ConfigMaps for Grafana's dashboard sidecar.
+  dashboards:
+    enabled: true
+    # For a sidecar that watches only its own namespace. By default, the release's.
+    namespace: ""
+    labels: {grafana_dashboard: "1"}
+    # Such as {grafana_folder: Mortise}.
+    annotations: {}
+  # These two need the Prometheus operator's CRDs. It often selects by a label, such as {release: kube-prometheus-stack}.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    interval: 15s
+  alerts:
+    enabled: false
+    labels: {}
+    # Added to every alert, for routing.
+    ruleLabels: {}
+    # Names of alerts to leave out.
+    disabled: []
+    # Where docs/alerts.md is published. Each alert then links to its entry.
+    runbookUrl: ""
 
 # The gateway, compiler, operator and redis sections also take podAnnotations, nodeSelector, tolerations,
 # affinity, priorityClassName, env, and an image that overrides the one above.
@@ -24,8 +76,14 @@ gateway:
     enabled: true
     # By default a key is generated, and kept across upgrades.
     value: ""
-    # A Secret of your own, with the key under `api-key`.
+    # A Secret of your own, with a key under `api-key`, named keys under `keys.yaml`, or both.
     existingSecret: ""
+  # More keys, by name. Every field is optional: without `key`, one is generated and kept across upgrades.
+  # `previousKey` is accepted as well, under the same limits, while clients move to a new one.
+  #   search: {models: [smol], requestsPerMinute: 600, tokensPerMinute: 200000}
+  keys: {}
+  # Write prompts to the log.
+  logPrompts: false
   # The only Secrets that the gateway may read, for a model's upstream.apiKeySecret. One can hold many keys.
   upstreamSecrets: [upstream-keys]
   # While a model has no ready worker, each gateway holds this many requests, each for this long.
@@ -77,9 +135,9 @@ sidecar:
     requests: {cpu: 500m, memory: 512Mi}
     limits: {memory: 2Gi}
 
-# The cache of compiled grammars. It holds nothing that cannot be rebuilt, so it has no volume.
+# The cache of compiled grammars, and the counters of the keys' limits. Both can be lost, so it has no volume.
 redis:
-  # With false and no external Redis, workers pull from the compiler's memory.
+  # With false and no external Redis, workers pull from the compiler's memory, and each gateway counts by itself.
   enabled: true
   image: docker.io/library/redis:7.2-alpine
   # Past this, the least recently used grammars are dropped. Keep it well under the memory limit.
@@ -123,6 +181,11 @@ networkPolicy:
   enabled: true
   # NetworkPolicy peers that may reach the gateway's API. Empty admits all.
   gatewayFrom: []
+  # Peers that may read the metrics. Empty admits none.
+  metricsFrom:
+    - namespaceSelector: {}
+      podSelector:
+        matchLabels: {app.kubernetes.io/name: prometheus}
 
 hooks:
   # Update the CRD on `helm upgrade`. It needs the right to create a ClusterRole.

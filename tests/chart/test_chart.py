@@ -59,7 +59,9 @@ def test_the_chart_asks_for_the_images_of_this_version():
         ("gateway.yaml", ["gateway"]),
         ("compiler.yaml", ["compiler"]),
         ("operator.yaml", ["operator"]),
-        ("_redis.tpl", ["compiler", "worker"]),
+        ("_redis.tpl", ["gateway", "compiler", "worker"]),
+        ("_keys.tpl", ["gateway"]),
+        ("_services.tpl", ["gateway", "compiler", "operator", "worker", "sidecar"]),
     ],
 )
 def test_every_variable_that_the_chart_sets_is_read(template, commands):
@@ -67,7 +69,7 @@ def test_every_variable_that_the_chart_sets_is_read(template, commands):
 
     assert given
     for command in commands:
-        assert given <= {flag.envvar for flag in mortise.commands[command].params}
+        assert given <= {flag.envvar for flag in mortise.get_command(None, command).params}
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples/kubernetes").glob("*.yaml")), ids=lambda path: path.name)

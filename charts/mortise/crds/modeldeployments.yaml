@@ -250,6 +250,10 @@ spec:
                     description: Steer content to a valid end before `max_tokens`. Never applies to a tool call.
                     type: boolean
                     default: false
+                  markForced:
+                    description: In Chat Completions, say which characters of the reply the grammar forced.
+                    type: boolean
+                    default: false
                 type: object
                 default: {}
               warmup:

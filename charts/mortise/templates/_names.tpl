@@ -5,9 +5,13 @@
 {{- ternary $release (print $release "-mortise") (contains "mortise" $release) | trunc 40 | trimSuffix "-" }}-{{ last . }}
 {{- end }}
 
-{{- define "mortise.selector" -}}
+{{- define "mortise.releaseSelector" -}}
 app.kubernetes.io/name: mortise
-app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "mortise.selector" -}}
+{{ include "mortise.releaseSelector" (first .) }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
@@ -32,10 +36,6 @@ labels:
 
 {{- define "mortise.image" -}}
 {{ (get (first .).Values (last .)).image | default (include "mortise.defaultImage" .) }}
-{{- end }}
-
-{{- define "mortise.apiKeySecret" -}}
-{{ .Values.gateway.apiKey.existingSecret | default (include "mortise.name" (list . "api-key")) }}
 {{- end }}
 
 {{/* Takes (list $ SECRET KEY VALUE). Without a value it keeps the one in the cluster, or makes one up. */}}

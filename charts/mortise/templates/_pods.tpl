@@ -37,31 +37,19 @@ annotations:
   {{- end }}
 {{- end }}
 
-{{/* Takes (list $ SECTION VARIABLES). The section's own `env` overrides the variables, which are YAML text. */}}
+{{/* Takes (list $ SECTION VARIABLES), which are YAML text. The section's own `env` follows, and of a name the last stays. */}}
 {{- define "mortise.env" -}}
-{{- $own := (get (first .).Values (index . 1)).env | default list -}}
-{{- $overridden := dict -}}
-{{- range $own }}{{ $_ := set $overridden .name true }}{{ end -}}
+{{- $all := concat (last . | fromYamlArray) ((get (first .).Values (index . 1)).env | default list) -}}
+{{- $last := dict -}}
+{{- range $place, $variable := $all }}{{ $_ := set $last $variable.name $place }}{{ end -}}
 {{- $kept := list -}}
-{{- range last . | fromYamlArray }}
-  {{- if not (hasKey $overridden .name) }}{{ $kept = append $kept . }}{{ end }}
+{{- range $place, $variable := $all }}
+  {{- if eq $place (get $last $variable.name) }}{{ $kept = append $kept $variable }}{{ end }}
 {{- end -}}
-{{ concat $kept $own | toYaml }}
-{{- end }}
-
-{{- define "mortise.logLevelEnv" -}}
-- {name: MORTISE_LOG_LEVEL, value: {{ .Values.logLevel }}}
+{{ toYaml $kept }}
 {{- end }}
 
 {{- define "mortise.compilerEnv" -}}
 - name: MORTISE_COMPILER_ADDRESS
   value: dns:///{{ include "mortise.name" (list . "compiler") }}.{{ .Release.Namespace }}.svc:50052
-{{- end }}
-
-{{- define "mortise.apiKeyEnv" -}}
-{{- if .Values.gateway.apiKey.enabled -}}
-- name: MORTISE_API_KEY
-  valueFrom:
-    secretKeyRef: {name: {{ include "mortise.apiKeySecret" . | quote }}, key: api-key}
-{{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{/* How the compiler and the workers reach Redis. */}}
+{{/* How the gateway, the compiler and the workers reach Redis. */}}
 
 {{- define "mortise.redis.mode" -}}
 {{- if or .Values.redis.external.url .Values.redis.external.existingSecret }}external

@@ -1,11 +1,19 @@
 {{- define "mortise.compiler.env" -}}
 - {name: MORTISE_LISTEN, value: "[::]:50052"}
 - {name: MORTISE_DRAIN_SECONDS, value: "20"}
-{{ include "mortise.logLevelEnv" . }}
+- {name: MORTISE_METRICS_PORT, value: "9464"}
+{{ include "mortise.service.env" . }}
 {{ include "mortise.redis.env" . }}
 {{- end }}
 
 {{- $compiler := list . "compiler" }}
+{{- $ready := "grpc: {port: 50052}" }}
+{{- $alive := "grpc: {port: 50052, service: liveness}" }}
+{{- /* The kubelet's gRPC probe does not speak TLS. */}}
+{{- if .Values.tls.enabled }}
+{{- $ready = "httpGet: {path: /ready, port: metrics}" }}
+{{- $alive = "httpGet: {path: /health, port: metrics}" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -30,15 +38,18 @@ spec:
             {{- include "mortise.env" (append $compiler (include "mortise.compiler.env" .)) | nindent 12 }}
           ports:
             - {name: grpc, containerPort: 50052}
-          startupProbe: {grpc: {port: 50052}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 300}
-          readinessProbe: {grpc: {port: 50052}, periodSeconds: 2, timeoutSeconds: 5}
-          livenessProbe: {grpc: {port: 50052, service: liveness}, timeoutSeconds: 5, failureThreshold: 6}
+            - {name: metrics, containerPort: 9464}
+          startupProbe: { {{- $ready }}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 300}
+          readinessProbe: { {{- $ready }}, periodSeconds: 2, timeoutSeconds: 5}
+          livenessProbe: { {{- $alive }}, timeoutSeconds: 5, failureThreshold: 6}
           lifecycle: {preStop: {sleep: {seconds: {{ .Values.compiler.dnsCacheSeconds }}}}}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- include "mortise.service.volumeMounts" . | indent 12 }}
             {{- include "mortise.redis.volumeMounts" . | nindent 12 }}
       volumes:
         - {name: tmp, emptyDir: {}}
+        {{- include "mortise.service.volumes" . | indent 8 }}
         {{- include "mortise.redis.volumes" . | nindent 8 }}
 ---
 # Headless, so that gRPC clients balance over the pods themselves.

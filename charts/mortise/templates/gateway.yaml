@@ -16,9 +16,11 @@
 - {name: MORTISE_HOLD_REQUESTS, value: {{ .Values.gateway.holdRequests | int | quote }}}
 - {name: MORTISE_HOLD_SECONDS, value: {{ .Values.gateway.holdSeconds | int | quote }}}
 - {name: MORTISE_DRAIN_SECONDS, value: {{ .Values.gateway.drainSeconds | int | quote }}}
-{{ include "mortise.logLevelEnv" . }}
+- {name: MORTISE_LOG_PROMPTS, value: {{ quote .Values.gateway.logPrompts }}}
+{{ include "mortise.service.env" . }}
 {{ include "mortise.compilerEnv" . }}
-{{ include "mortise.apiKeyEnv" . }}
+{{ include "mortise.keys.env" . }}
+{{ include "mortise.redis.env" . }}
 {{- end }}
 
 {{- $gateway := list . "gateway" }}
@@ -39,7 +41,7 @@ spec:
       {{- include "mortise.selector" $gateway | nindent 6 }}
   template:
     metadata:
-      {{- include "mortise.podMetadata" (append $gateway $values.apiKey.value) | nindent 6 }}
+      {{- include "mortise.podMetadata" (append $gateway (include "mortise.redis.digest" .)) | nindent 6 }}
     spec:
       {{- include "mortise.pod" $gateway | nindent 6 }}
       serviceAccountName: {{ include "mortise.name" $gateway }}
@@ -65,8 +67,14 @@ spec:
           lifecycle: {preStop: {sleep: {seconds: {{ $unlistingSeconds }}}}}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- include "mortise.service.volumeMounts" . | indent 12 }}
+            {{- include "mortise.keys.volumeMounts" . | nindent 12 }}
+            {{- include "mortise.redis.volumeMounts" . | nindent 12 }}
       volumes:
         - {name: tmp, emptyDir: {}}
+        {{- include "mortise.service.volumes" . | indent 8 }}
+        {{- include "mortise.keys.volumes" . | nindent 8 }}
+        {{- include "mortise.redis.volumes" . | nindent 8 }}
 ---
 apiVersion: v1
 kind: Service
@@ -103,13 +111,4 @@ spec:
   selector:
     matchLabels:
       {{- include "mortise.selector" $gateway | nindent 6 }}
-{{- end }}
-{{- if and $values.apiKey.enabled (not $values.apiKey.existingSecret) }}
----
-apiVersion: v1
-kind: Secret
-metadata:
-  {{- include "mortise.metadata" (append $gateway "api-key") | nindent 2 }}
-data:
-  api-key: {{ include "mortise.secretValue" (list . (include "mortise.apiKeySecret" .) "api-key" $values.apiKey.value) | quote }}
 {{- end }}

@@ -7,7 +7,7 @@ metadata:
 spec:
   podSelector:
     matchLabels:
-      {{- omit (include "mortise.selector" (list . "") | fromYaml) "app.kubernetes.io/component" | toYaml | nindent 6 }}
+      {{- include "mortise.releaseSelector" . | nindent 6 }}
   policyTypes: [Ingress]
 
 {{- $openings := list
@@ -15,7 +15,7 @@ spec:
   (dict "name" "gateway-admin" "to" "gateway" "port" 8001 "from" (list "operator"))
   (dict "name" "compiler" "to" "compiler" "port" 50052 "from" (list "gateway" "worker"))
   (dict "name" "worker" "to" "worker" "port" 50051 "from" (list "gateway"))
-  (dict "name" "redis" "to" "redis" "port" 6379 "from" (list "compiler" "worker"))
+  (dict "name" "redis" "to" "redis" "port" 6379 "from" (list "gateway" "compiler" "worker"))
 }}
 {{- range $openings }}
 ---
@@ -42,5 +42,23 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       {{- end }}
+{{- end }}
+
+{{- with .Values.networkPolicy.metricsFrom }}
+---
+# The gateway's metrics are on its admin port, where everything else asks for the service token.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "mortise.metadata" (list $ "network" "metrics") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "mortise.releaseSelector" $ | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9464}, {port: 8001}]
+      from:
+        {{- toYaml . | nindent 8 }}
 {{- end }}
 {{- end }}

@@ -16,7 +16,7 @@
 {{- end }}
 
 {{- define "mortise.worker.env" -}}
-{{ include "mortise.logLevelEnv" . }}
+{{ include "mortise.service.env" . }}
 {{ include "mortise.compilerEnv" . }}
 {{ include "mortise.redis.env" . }}
 {{- end }}
@@ -37,8 +37,10 @@ podSecurityContext: {{ toJson .Values.podSecurityContext }}
 securityContext: {{ toJson .Values.securityContext }}
 env:
   {{- include "mortise.env" (append $worker (include "mortise.worker.env" .)) | nindent 2 }}
-volumes: {{ include "mortise.redis.volumes" . | fromYamlArray | default list | toJson }}
-volumeMounts: {{ include "mortise.redis.volumeMounts" . | fromYamlArray | default list | toJson }}
+tls: {{ .Values.tls.enabled }}
+{{- range list "volumes" "volumeMounts" }}
+{{ . }}: {{ print (include (print "mortise.service." .) $) "\n" (include (print "mortise.redis." .) $) | fromYamlArray | default list | toJson }}
+{{- end }}
 {{- end }}
 
 {{- define "mortise.operator.env" -}}
@@ -51,7 +53,8 @@ volumeMounts: {{ include "mortise.redis.volumeMounts" . | fromYamlArray | defaul
 {{- /* kopf's name for this process. Without it, kopf looks one up in DNS. */}}
 - name: POD_ID
   valueFrom: {fieldRef: {fieldPath: metadata.name}}
-{{ include "mortise.logLevelEnv" . }}
+- {name: MORTISE_METRICS_PORT, value: "9464"}
+{{ include "mortise.service.env" . }}
 {{- end }}
 
 {{- $operator := list . "operator" }}
@@ -80,5 +83,10 @@ spec:
             {{- include "mortise.env" (append $operator (include "mortise.operator.env" .)) | nindent 12 }}
           ports:
             - {name: health, containerPort: 8080}
+            - {name: metrics, containerPort: 9464}
           startupProbe: {httpGet: {path: /health, port: health}, periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 300}
           livenessProbe: {httpGet: {path: /health, port: health}, timeoutSeconds: 5, failureThreshold: 6}
+          volumeMounts:
+            {{- include "mortise.service.volumeMounts" . | indent 12 }}
+      volumes:
+        {{- include "mortise.service.volumes" . | indent 8 }}

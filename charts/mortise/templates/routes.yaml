@@ -10,6 +10,7 @@ nginx.org/proxy-read-timeout: {{ $timeout }}s
 haproxy.org/timeout-server: {{ $timeout }}s
 {{- end }}
 
+{{- /* Both lead to the gateway's public port, which has the API and the playground. /metrics is on its admin port. */}}
 {{- $gateway := list . "gateway" }}
 {{- with .Values.ingress }}
 {{- if .enabled }}

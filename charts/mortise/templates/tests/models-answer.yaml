@@ -19,4 +19,8 @@ spec:
       env:
         - name: MORTISE_URL
           value: http://{{ include "mortise.name" (list . "gateway") }}:{{ .Values.gateway.service.port }}
-        {{- include "mortise.apiKeyEnv" . | nindent 8 }}
+        {{- include "mortise.keys.env" . | nindent 8 }}
+      volumeMounts:
+        {{- include "mortise.keys.volumeMounts" . | nindent 8 }}
+  volumes:
+    {{- include "mortise.keys.volumes" . | nindent 4 }}
