@@ -5,7 +5,7 @@
 set -euo pipefail
 SELF=$(realpath "$0"); HERE=$(dirname "$SELF")
 source "$HERE/settings.sh"
-S=$CACHE/cluster; PKI=$S/pki; NODE=e2e; NODE_IP=10.244.0.1; DNS_IP=$NODE_IP; CG=mortise-e2e
+S=$CACHE/cluster; PKI=$S/pki; NODE=e2e; DNS_IP=$NODE_IP; CG=mortise-e2e
 export KUBECONFIG=$S/super-admin.conf CONTAINERD_ADDRESS=$S/containerd.sock CONTAINERD_NAMESPACE=k8s.io
 export HELM_CACHE_HOME=$S/helm HELM_CONFIG_HOME=$S/helm KUBECACHEDIR=$S/kubecache
 unset HTTP_PROXY HTTPS_PROXY http_proxy https_proxy

@@ -7,7 +7,8 @@ source e2e/settings.sh
 mkdir -p "$CACHE/log"
 
 # Kubernetes stays on 1.34: later releases drop containerd 1.6, which is Debian's, and cgroup v1.
-CONDA_PACKAGES=(kubernetes-{server,node,client}=1.34.3 kubernetes-helm=4.2.0 etcd=3.4.16 coredns=1.8.4 traefik=3.7.1)
+CONDA_PACKAGES=(kubernetes-{server,node,client}=1.34.3 kubernetes-helm=4.2.0 etcd=3.4.16 coredns=1.8.4 traefik=3.7.1
+  prometheus=2.34.0)
 DEBIAN_PACKAGES=(buildah catatonit conntrack containernetworking-plugins curl iproute2 iptables mmdebstrap procps)
 MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 
@@ -42,6 +43,17 @@ system_packages() {
   dpkg -s "${wanted[@]}" >/dev/null 2>&1 && return
   apt-get update || true # one unreachable source must not stop the others from being used
   DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${wanted[@]}"
+}
+
+# conda-forge's Prometheus has no promtool, and Debian's cannot discover pods. Installing Debian's would start a server.
+rule_tester() {
+  command -v promtool && return
+  local folder=$CACHE/promtool
+  mkdir -p "$folder/bin"
+  (cd "$folder" && { apt-get download prometheus || { apt-get update || true; apt-get download prometheus; }; })
+  dpkg-deb --fsys-tarfile "$folder"/prometheus_*.deb | tar --extract --directory "$folder" ./usr/bin/promtool
+  mv "$folder/usr/bin/promtool" "$folder/bin"
+  rm -r "$folder"/prometheus_*.deb "$folder/usr"
 }
 
 base_image() {
@@ -115,6 +127,7 @@ step kubernetes_programs & jobs+=($!)
 await_all "${jobs[@]}"
 step base_image & jobs=($!)
 step cluster & jobs+=($!)
+step rule_tester & jobs+=($!)
 await_all "${jobs[@]}" $downloads
 if [[ -e $CACHE/layers-are-stale ]]; then # they hold gigabytes of dependencies that no build will use again
   e2e/cluster.sh buildah rm --all >/dev/null

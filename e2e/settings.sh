@@ -2,8 +2,9 @@
 
 # What is slow to fetch or build stays here between runs. Keep the path short: sockets are made under it.
 CACHE=${E2E_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mortise}
-export PATH=$CACHE/tools/bin:$PATH
+export PATH=$CACHE/tools/bin:$CACHE/promtool/bin:$PATH
 
+NODE_IP=10.244.0.1
 LOCAL_REGISTRY=localhost/mortise
 LOCAL_TAG=e2e
 # Debian with Python and Redis: the base of our images and the Redis image too, since no registry is asked.

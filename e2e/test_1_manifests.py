@@ -1,9 +1,12 @@
 """What the API server makes of the chart and of ModelDeployments. Nothing here starts a pod."""
 
+import base64
+import json
+
 import pytest
 import yaml
 
-from e2e.support.cluster import CHART, ROOT, Namespace, eventually, model_manifest, run
+from e2e.support.cluster import CHART, ROOT, Namespace, eventually, model_manifest, of_kind, render, run
 
 EVERYTHING = {
     "models": {"smol": {"model": "org/model", "replicas": 2}},
@@ -15,12 +18,16 @@ EVERYTHING = {
         "podAnnotations": {"team": "a"},
         "env": [{"name": "MORTISE_LOG_LEVEL", "value": "debug"}],
     },
+    "tls": {"enabled": True},
+    "otel": {"endpoint": "http://collector:4317", "protocol": "grpc", "env": [{"name": "OTEL_BSP_SCHEDULE_DELAY"}]},
     "redis": {"external": {"url": "rediss://redis.example:6380/0?protocol=3", "caSecret": "redis-ca"}},
     "ingress": {"enabled": True, "className": "nginx", "host": "llm.example", "tlsSecret": "tls"},
     "networkPolicy": {"gatewayFrom": [{"namespaceSelector": {"matchLabels": {"role": "ingress"}}}]},
 }
 LEAST = {
     "gateway": {"apiKey": {"enabled": False}, "podDisruptionBudget": {"enabled": False}, "admissionPolicy": False},
+    "serviceToken": {"enabled": False},
+    "monitoring": {"dashboards": {"enabled": False}},
     "redis": {"enabled": False},
     "networkPolicy": {"enabled": False},
     "hooks": {"applyCrd": False, "removeWorkers": False},
@@ -33,11 +40,6 @@ def namespace():
     with Namespace("mortise-e2e-manifests") as namespace:
         eventually(lambda: run("kubectl", "explain", "modeldeployment", check=False).returncode == 0, "the CRD")
         yield namespace
-
-
-def render(namespace, values):
-    rendered = namespace.helm("template", "mortise", CHART, values=values).stdout
-    return [document for document in yaml.safe_load_all(rendered) if document]
 
 
 def dry_run(namespace, *documents):
@@ -53,7 +55,7 @@ def test_the_chart_passes_lint():
 def test_the_api_server_takes_the_chart_without_a_pod_security_warning(namespace, values):
     eventually(lambda: namespace.get("serviceaccount/default"), "the account that a pod needs")
 
-    result = dry_run(namespace, *render(namespace, values))
+    result = dry_run(namespace, *render(values, namespace.name))
 
     assert result.returncode == 0, result.stderr
 
@@ -67,6 +69,13 @@ def test_the_api_server_takes_the_chart_without_a_pod_security_warning(namespace
         ({"models": {"smol": {"replicas": 1}}}, "model"),
         ({"ingress": {"enabled": True, "tlsSecret": "tls"}}, "needs ingress.host"),
         ({"httpRoute": {"enabled": True}}, "parentRefs"),
+        ({"gateway": {"keys": {"a": {"model": "smol"}}}}, "model"),
+        ({"gateway": {"keys": {"a": {"models": []}}}}, "models"),
+        ({"gateway": {"keys": {"a": {}}, "apiKey": {"enabled": False}}}, "needs gateway.apiKey.enabled"),
+        ({"gateway": {"keys": {"a": {}}, "apiKey": {"existingSecret": "own"}}}, "keys.yaml"),
+        ({"tls": {"existingSecret": "own"}}, "needs tls.enabled"),
+        ({"otel": {"sampleRatio": 10}}, "sampleRatio"),
+        ({"monitoring": {"alerts": {"enabled": True, "disabled": ["MortiseTypo"]}}}, "no alert MortiseTypo"),
     ],
 )
 def test_a_mistake_in_the_values_is_named(namespace, values, complaint):
@@ -77,9 +86,9 @@ def test_a_mistake_in_the_values_is_named(namespace, values, complaint):
 
 
 def test_a_gateway_api_route_leads_to_the_gateway_with_no_timeout(namespace):
-    documents = render(namespace, {"httpRoute": {"enabled": True, "parentRefs": [{"name": "public"}]}})
+    documents = render({"httpRoute": {"enabled": True, "parentRefs": [{"name": "public"}]}}, namespace.name)
 
-    (route,) = (document for document in documents if document["kind"] == "HTTPRoute")
+    (route,) = of_kind("HTTPRoute", documents)
     assert route["spec"] == {
         "parentRefs": [{"name": "public"}],
         "rules": [{"backendRefs": [{"name": "mortise-gateway", "port": 80}], "timeouts": {"request": "0s"}}],
@@ -90,9 +99,10 @@ def test_the_network_policies_open_only_the_gateways_api_to_strangers(namespace)
     """Read from the manifests, because the local cluster's network does not enforce policies."""
 
     def component(selector):
-        return selector["matchLabels"].get("app.kubernetes.io/component", "all")
+        labels = selector["matchLabels"]
+        return labels.get("app.kubernetes.io/component", labels["app.kubernetes.io/name"].replace("mortise", "all"))
 
-    policies = [document["spec"] for document in render(namespace, {}) if document["kind"] == "NetworkPolicy"]
+    policies = [document["spec"] for document in of_kind("NetworkPolicy", render({}, namespace.name))]
     openings = {
         (component(policy["podSelector"]), port["port"]): {component(peer["podSelector"]) for peer in rule["from"]}
         if "from" in rule
@@ -108,8 +118,56 @@ def test_the_network_policies_open_only_the_gateways_api_to_strangers(namespace)
         ("gateway", 8001): {"operator"},
         ("compiler", 50052): {"gateway", "worker"},
         ("worker", 50051): {"gateway"},
-        ("redis", 6379): {"compiler", "worker"},
+        ("redis", 6379): {"gateway", "compiler", "worker"},
+        ("all", 9464): {"prometheus"},
+        ("all", 8001): {"prometheus"},
     }
+
+
+def test_with_existing_secrets_the_chart_renders_the_same_each_time():
+    """As GitOps tools need, which render it without a cluster to look in."""
+    own = {"existingSecret": "own"}
+    values = {"gateway": {"apiKey": own}, "serviceToken": own, "redis": own, "tls": own | {"enabled": True}}
+
+    documents = render(values, "llm")
+
+    assert of_kind("Secret", documents) == []
+    assert documents == render(values, "llm")
+
+
+def test_a_named_key_and_its_predecessor_are_listed_with_the_same_limits():
+    limits = {"models": ["smol"], "tokensPerMinute": 2_000_000}
+    values = {"gateway": {"keys": {"search": {"key": "0123", "previousKey": "old"} | limits}}}
+
+    (keys,) = (found["data"] for found in of_kind("Secret", render(values, "llm")) if "api-key" in found["data"])
+
+    listed = yaml.safe_load(base64.b64decode(keys["keys.yaml"]))["keys"]
+    assert listed == [{"name": "search", "key": key} | limits for key in ("0123", "old")]
+
+
+def test_every_service_gets_the_otel_settings_and_the_later_of_two_wins():
+    sampler, headers = {"name": "OTEL_TRACES_SAMPLER", "value": "always_on"}, {"name": "OTEL_EXPORTER_OTLP_HEADERS"}
+    values = {"otel": {"endpoint": "http://collector:4318", "env": [sampler, headers]}, "redis": {"enabled": False}}
+
+    pods = [found["spec"]["template"]["spec"] for found in of_kind("Deployment", render(values, "llm"))]
+
+    lists = {pod["containers"][0]["name"]: pod["containers"][0]["env"] for pod in pods}
+    (defaults,) = (variable["value"] for variable in lists["operator"] if variable["name"] == "MORTISE_WORKER_DEFAULTS")
+    lists["worker"] = json.loads(defaults)["env"]
+    assert lists.keys() == {"gateway", "compiler", "operator", "worker"}
+    for variables in lists.values():
+        assert [variable for variable in variables if variable["name"] == sampler["name"]] == [sampler]
+        assert headers in variables
+        assert {"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": "http://collector:4318"} in variables
+
+
+def test_dashboards_can_go_to_grafanas_namespace_and_folder():
+    values = {"monitoring": {"dashboards": {"namespace": "grafana", "annotations": {"grafana_folder": "LLM"}}}}
+
+    found = [config["metadata"] for config in of_kind("ConfigMap", render(values, "llm"))]
+
+    assert {(one["namespace"], one["annotations"]["grafana_folder"]) for one in found} == {("grafana", "LLM")}
+    assert [one["name"].startswith("llm-") for one in found] == [True] * 3
 
 
 @pytest.mark.parametrize(

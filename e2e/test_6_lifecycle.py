@@ -1,12 +1,19 @@
 """Upgrading the release, and removing it."""
 
 import json
+import socket
+import ssl
+from contextlib import suppress
 
-from e2e.support.cluster import eventually, run
+import openai
+
+from e2e.support.cluster import CHART, eventually, names, needs_pod_network, run
+from e2e.support.prometheus import watching
 from e2e.support.release import DEFAULTS, REDIS_IMAGE
 from e2e.support.traffic import SCHEMA, ask
 
 CRD = "customresourcedefinition/modeldeployments.mortise.dev"
+TLS = {"tls": {"enabled": True}}
 
 
 def start_redis_with_tls(release):
@@ -33,33 +40,63 @@ def start_redis_with_tls(release):
     release.wait("pod/outside", "condition=Ready")
 
 
-def test_an_upgrade_updates_the_crd_keeps_the_key_and_moves_to_an_external_redis(release, smol, sleepy, client):
+def test_an_upgrade_updates_the_crd_keeps_the_keys_and_moves_to_tls_and_an_external_redis(
+    release, smol, sleepy, client
+):
+    def generated():
+        return [release.get(f"secret/mortise-{name}")["data"] for name in ("api-key", "service-token")]
+
+    before, old = generated(), names(release.component("gateway") + release.component("compiler"))
     schema = release.get(CRD)["spec"]["versions"][0]["schema"]
     field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/runtimeClassName"
     run("kubectl", "patch", CRD, "--type=json", "--patch", json.dumps([{"op": "remove", "path": field}]))
     start_redis_with_tls(release)
 
     external = {"url": "rediss://:sesame@outside:6380", "caSecret": "outside-tls"}
-    release.deploy("upgrade", {"redis": {"external": external}})
+    release.deploy("upgrade", {"redis": {"external": external}} | TLS)
 
     assert release.get(CRD)["spec"]["versions"][0]["schema"] == schema
     assert release.secret("mortise-api-key", "api-key") == release.api_key
+    assert generated() == before
     assert release.get("deployment/mortise-redis") is None
     assert release.get(f"modeldeployment/{sleepy}") is None
     eventually(lambda: "redis-ca" in json.dumps(release.get(f"deployment/{smol}-worker")), "the workers' new template")
     release.rolled_out(f"{smol}-worker")
     release.await_ready(smol)
+    eventually(lambda: not old & names(release.pods()), "the pods without TLS to go")
 
-    def both_services_use_it():
+    def the_services_use_it():
         schema = SCHEMA | {"description": "after the upgrade", "required": ["tame"]}
         ask(client, smol, response_format={"type": "json_schema", "json_schema": {"name": "a", "schema": schema}})
+        with suppress(openai.RateLimitError):  # only a key with limits has counters
+            ask(client.with_options(api_key=release.secret("mortise-api-key", "key-limited")), smol)
         redis = ("redis-cli", "--tls", "--cacert", "/tls/ca.crt", "-p", "6380", "-a", "sesame")
         clients = release.kubectl("exec", "outside", "--", *redis, "client", "list").stdout
-        pods = [*release.component("compiler"), *release.workers(smol)]
+        pods = [*release.component("gateway"), *release.component("compiler"), *release.workers(smol)]
         connected = {pod["spec"]["containers"][0]["name"] for pod in pods if f"={pod['status']['podIP']}:" in clients}
-        return connected == {"compiler", "worker"}
+        return connected == {"gateway", "compiler", "worker"}
 
-    eventually(both_services_use_it, "the compiler and the worker to reach the external Redis")
+    eventually(the_services_use_it, "the services to reach the external Redis")
+    # The new workers' grammars are warmed by the operator, through a gateway's admin port.
+    release.await_reason(smol, "Compiled", "Warm")
+    next_upgrade = release.helm("template", "mortise", CHART, "--dry-run=server", "--is-upgrade", values=TLS).stdout
+    assert release.get("secret/mortise-tls")["data"]["tls.key"] in next_upgrade
+
+
+@needs_pod_network
+def test_after_the_upgrade_every_inner_port_speaks_tls_and_is_still_scraped(release, smol, tmp_path):
+    trust = ssl.create_default_context(cadata=release.secret("mortise-tls", "ca.crt"))
+    trust.set_alpn_protocols(["h2", "http/1.1"])
+    ports = {"gateway": 8001, "compiler": 50052, "worker": 50051}
+    eventually(lambda: not any("deletionTimestamp" in pod["metadata"] for pod in release.pods()), "old pods to go")
+
+    for component, port in ports.items():
+        address = (release.addresses(component)[0], port)
+        with trust.wrap_socket(socket.create_connection(address, 60), server_hostname="mortise") as connection:
+            assert connection.getpeercert()["subjectAltName"] == (("DNS", "mortise"),)
+
+    with watching(release, tmp_path, TLS) as prometheus:
+        prometheus.await_pods(names(release.pods(f"app.kubernetes.io/component in (operator, {', '.join(ports)})")))
 
 
 def test_uninstalling_leaves_no_pod_behind(release, smol):

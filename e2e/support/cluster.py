@@ -1,15 +1,21 @@
 """kubectl and helm, as a user runs them."""
 
 import json
+import os
 import subprocess
 import time
 from pathlib import Path
 
+import pytest
 import yaml
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/mortise"
 PATIENCE_SECONDS = 240
+# Set on the local cluster, where the tests run on the node.
+NODE_ADDRESS = os.environ.get("E2E_NODE_ADDRESS")
+
+needs_pod_network = pytest.mark.skipif(not NODE_ADDRESS, reason="only on the local cluster can tests reach the pods")
 
 
 def run(*command, stdin=None, check=True):
@@ -19,13 +25,24 @@ def run(*command, stdin=None, check=True):
     return result
 
 
-def eventually(condition, what):
+def eventually(condition, what, seconds=PATIENCE_SECONDS):
     """Waits for `condition` to return something true, and returns that."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.5)
     return result
+
+
+def render(values, namespace):
+    """The chart's objects, as a tool without a cluster gets them."""
+    command = ("helm", "template", "mortise", CHART, "--namespace", namespace, "--values", "-")
+    rendered = run(*command, stdin=yaml.safe_dump(values)).stdout
+    return [document for document in yaml.load_all(rendered, yaml.CSafeLoader) if document]
+
+
+def of_kind(kind, documents):
+    return [document for document in documents if document["kind"] == kind]
 
 
 def model_manifest(name, spec):

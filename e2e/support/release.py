@@ -10,9 +10,10 @@ import httpx
 import openai
 import yaml
 
-from e2e.support.cluster import CHART, PATIENCE_SECONDS, Namespace, model_manifest, run
+from e2e.support.cluster import CHART, NODE_ADDRESS, PATIENCE_SECONDS, Namespace, model_manifest, run
 
 HOST = "mortise.test"
+OTLP_PORT = 4318
 INGRESS_URL = os.environ.get("E2E_INGRESS_URL", "http://127.0.0.1")
 MODELS_PATH = os.environ.get("E2E_MODELS_PATH")
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
@@ -32,7 +33,10 @@ VALUES = {
         "tag": os.environ.get("E2E_TAG", ""),
     },
     "compiler": {"dnsCacheSeconds": int(os.environ.get("E2E_DNS_SECONDS", DEFAULTS["compiler"]["dnsCacheSeconds"]))},
+    "gateway": {"keys": {"narrow": {"models": ["smol"]}, "limited": {"requestsPerMinute": 2}}},
     "redis": {"image": REDIS_IMAGE},
+    # Only a request whose caller asks for it is traced, and one test does.
+    "otel": {"endpoint": f"http://{NODE_ADDRESS}:{OTLP_PORT}", "sampleRatio": 0} if NODE_ADDRESS else {},
     "ingress": {"enabled": True, "host": HOST, "tlsSecret": "ingress-tls"},
 }
 
@@ -77,6 +81,9 @@ class Release(Namespace):
 
     def component(self, name):
         return self.pods(f"app.kubernetes.io/component={name}")
+
+    def addresses(self, component):
+        return [pod["status"]["podIP"] for pod in self.component(component)]
 
     def client(self, **options):
         """It never retries, so a lost request shows."""
