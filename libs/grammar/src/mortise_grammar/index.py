@@ -47,8 +47,9 @@ class Tables:
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
         return seal(safetensors.numpy.save(arrays), key)
 
-    def fit(self, mask_words: int) -> bool:
-        """No look-up can go out of bounds."""
+    def fit(self, tokens: int) -> bool:
+        """No look-up can go out of bounds, in these tables or in a vocabulary of that many tokens."""
+        mask_words = (tokens + 31) // 32
         for name, array in self.arrays.items():
             dtype = np.uint16 if name == "transitions" else np.uint32
             if array.dtype != dtype or array.ndim != (2 if name in ("transitions", "dense") else 1):
@@ -56,6 +57,7 @@ class Tables:
         states, columns = self.transitions.shape
         symbols = 256 + len(self.controls)
         bounds: list[tuple[NDArray[Any], int]] = [
+            (self.controls, tokens),
             (self.columns, columns),
             (self.transitions, states),
             (self.forced, symbols + 1),
@@ -66,7 +68,15 @@ class Tables:
             len(self.forced) == len(self.masks) == states > START
             and (len(self.columns), self.dense.shape[1], len(self.bits)) == (symbols, mask_words, len(self.words))
             and all(not array.size or int(array.max()) < bound for array, bound in bounds)
+            # Forced text with this byte would be read as the spelling of any control token that it went on to name.
+            and CONTROL_PREFIX[0] + 1 not in self.forced
+            and not self._allows_past(tokens)
         )
+
+    def _allows_past(self, tokens: int) -> bool:
+        """A mask's last word has room for more tokens than there are."""
+        word, spare = divmod(tokens, 32)
+        return bool(spare) and bool((np.append(self.dense[:, word], self.bits[self.words == word]) >> spare).any())
 
 
 class FsmIndex:
@@ -95,7 +105,7 @@ class FsmIndex:
             tables = Tables(**safetensors.numpy.load(unseal(data, key)))
         except (SafetensorError, TypeError, KeyError, ValueError) as error:
             raise CorruptArtifactError(f"it is not an FSM index: {error}") from None
-        if not tables.fit(vocabulary.spellings.mask_words):
+        if not tables.fit(len(vocabulary.spellings.of)):
             raise CorruptArtifactError("its tables do not fit each other or the vocabulary")
         return cls(tables, vocabulary)
 

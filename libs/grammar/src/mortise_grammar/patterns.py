@@ -30,7 +30,7 @@ from mortise_grammar.expressions import (
 LONGEST_MINIMUM = 100_000
 LONGEST_PATTERN = 2**18
 
-_NO_CHARACTER = Character(r"[^\x00-\x{10FFFF}]")
+NO_CHARACTER = Character(r"[^\x00-\x{10FFFF}]")
 _NOT_LINE_END = Character(r"[^\n\r\x{2028}\x{2029}]")
 _SURROGATES = range(0xD800, 0xE000)
 # For each shorthand, what every reading gives it and what any reading does.
@@ -158,7 +158,7 @@ class _Translator:
     def _class(self, members: list[tuple[str, Any]], flags: int, *, negated: bool) -> Character:
         shorthands = {value.name.removeprefix("CATEGORY_") for kind, value in members if kind == "CATEGORY"}
         if any(f"NOT_{name}" in shorthands for name in shorthands):
-            return _NO_CHARACTER if negated else ANY_CHARACTER
+            return NO_CHARACTER if negated else ANY_CHARACTER
         body = "".join(self._member(kind, value, flags, negated) for kind, value in members)
         found = _class_of(body, negated)
         return Character(f"(?i:{found.regex})") if negated and flags & re.IGNORECASE else found
@@ -176,7 +176,7 @@ class _Translator:
 
 def _class_of(body: str, negated: bool) -> Character:
     if not body:
-        return ANY_CHARACTER if negated else _NO_CHARACTER
+        return ANY_CHARACTER if negated else NO_CHARACTER
     return Character(f"[{'^' * negated}{body}]")
 
 

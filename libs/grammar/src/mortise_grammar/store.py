@@ -32,6 +32,8 @@ class RedisStore:
             raise StartupError(f"the Redis URL cannot be used: {error}") from None
         self._waiting: asyncio.Task[None] | None = None
         self._quiet_until = 0.0
+        # Commands that failed, or were skipped because Redis hangs.
+        self.failures = 0
 
     async def get_text(self, key: str) -> bytes | None:
         return await self._get(f"mortise:text:{key}")
@@ -59,11 +61,13 @@ class RedisStore:
 
     async def _try(self, command: Callable[[], Awaitable[Any]]) -> Any:
         if self._waiting and not self._waiting.done():
+            self.failures += 1
             return None
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 return await command()
         except (RedisError, OSError) as error:
+            self.failures += 1
             if isinstance(error, TimeoutError | RedisTimeoutError) and (not self._waiting or self._waiting.done()):
                 self._waiting = asyncio.create_task(self._wait_for_answer())
             if time.monotonic() >= self._quiet_until:

@@ -18,7 +18,7 @@ from mortise_grammar.expressions import (
     to_lark,
     to_regex,
 )
-from mortise_grammar.patterns import PatternError, bounded
+from mortise_grammar.patterns import NO_CHARACTER, PatternError, bounded
 from mortise_grammar.user_grammars.lexemes import with_safe_lexemes
 from mortise_grammar.user_grammars.reader import Rules
 
@@ -38,14 +38,22 @@ class Lowered:
 def lower_rules(rules: Rules, then: str) -> Lowered:
     bodies = _productive(rules)
     if rules.ignored:
+        _refuse_empty_classes(bodies)
         return Lowered(_tokenized(chain([Rule(rules.start), Literal(then)]), bodies, rules))
     start = chain([bodies[rules.start], Literal(then)])
     if is_text(whole := bounded(_Folder(bodies, _LONGEST_REGEX).fold(start))):
         regex = to_regex(whole)
         return Lowered(f"start: {to_lark(Lexeme(regex))}", regex)
+    _refuse_empty_classes(bodies)
     folder = _Folder(bodies, _LONGEST_LEXEME)
     start = folder.fold(start)
     return Lowered(_write(with_safe_lexemes({"": start} | folder.kept)))
+
+
+def _refuse_empty_classes(bodies: dict[str, Expression]) -> None:
+    """A regex leaves out a way that leads to one. The parser would let the model take it, and find no way on."""
+    if any(NO_CHARACTER in leaves(body) for body in bodies.values()):
+        raise PatternError("it has a class that matches no character")
 
 
 def _tokenized(start: Expression, bodies: dict[str, Expression], rules: Rules) -> str:

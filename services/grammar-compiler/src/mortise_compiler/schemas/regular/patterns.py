@@ -133,6 +133,9 @@ class _Parser:
         return _without_assertions(group) if plain else _Group([_joined(option) for option in options])
 
     def _atom(self) -> _Piece:
+        # As in `a*{2}`, which ECMA-262 does not have and the validator may read in a way of its own.
+        if self._take(_QUANTIFIER):
+            raise UnreadablePatternError
         if group := self._take(_GROUP):
             return self._group(group[1])
         if brackets := self._take(_BRACKETS):
@@ -150,7 +153,7 @@ class _Parser:
                 return self._widened(EMPTY)
             case ".":
                 return ANY_CHAR if "s" in self._flags else chars(classes.DOT)
-            case "*" | "+" | "?" | "[":
+            case "[":
                 raise UnreadablePatternError
         return self._chars(classes.item_ranges(item[0]))
 
