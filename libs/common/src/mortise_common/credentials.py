@@ -8,7 +8,9 @@ import logging
 import re
 import ssl
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from mortise_common.errors import StartupError
 
@@ -20,27 +22,29 @@ SERVER_NAME = "mortise"
 _REREAD_SECONDS = 1.0
 _TOKEN = re.compile(r"[!-~]+")
 
+_Value = TypeVar("_Value")
 
-class _Tokens:
-    """One a line. The first is sent and all are accepted, which lets a new one be brought in step by step."""
 
-    def __init__(self, text: str | None, file: Path | None) -> None:
-        self._file = file
+class _Reread(Generic[_Value]):
+    """The last value that could be read: a change may be caught half written."""
+
+    def __init__(self, name: str, read: Callable[[], _Value]) -> None:
+        self._name = name
+        self._read = read
+        self._value = read()
         self._read_at = time.monotonic()
-        self._unreadable = False
-        self._values = _parse(file.read_text(encoding="latin-1")) if file else _parse(text) if text else []
+        self._failing = False
 
-    @property
-    def values(self) -> list[str]:
-        if self._file and (now := time.monotonic()) - self._read_at > _REREAD_SECONDS:
+    def get(self) -> _Value:
+        if (now := time.monotonic()) - self._read_at > _REREAD_SECONDS:
             self._read_at = now
             try:
-                self._values, self._unreadable = _parse(self._file.read_text(encoding="latin-1")), False
+                self._value, self._failing = self._read(), False
             except (OSError, ValueError) as error:
-                if not self._unreadable:
-                    logger.error("Keeping the service token, as %s cannot be used: %s", self._file, str(error))
-                self._unreadable = True
-        return self._values
+                if not self._failing:
+                    logger.error("Keeping the %s, as the new one cannot be used: %s", self._name, str(error))
+                self._failing = True
+        return self._value
 
 
 class Tls:
@@ -48,32 +52,24 @@ class Tls:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._read_at = time.monotonic()
-        self._pair = self._read_pair()
-        self.client_context()
+        self._pair = _Reread("certificate", self._read_pair)
+        self._authority = _Reread("certificate authority", self._read_authority)
 
     @property
     def authority(self) -> bytes:
-        return (self._folder / "ca.crt").read_bytes()
+        return self._authority.get()
 
     @property
     def key_and_chain(self) -> tuple[bytes, bytes]:
-        """The last that fitted each other: a renewal may be caught half written."""
-        if (now := time.monotonic()) - self._read_at > _REREAD_SECONDS:
-            self._read_at = now
-            try:
-                self._pair = self._read_pair()
-            except OSError as error:
-                logger.error("Keeping the certificate, as %s cannot be used: %s", self._folder, str(error))
-        return self._pair
+        return self._pair.get()
 
     def client_context(self) -> ssl.SSLContext:
         """For HTTPS to `SERVER_NAME`."""
-        return ssl.create_default_context(cafile=self._folder / "ca.crt")
+        return _trusting(self.authority)
 
     def server_context(self) -> ssl.SSLContext:
         """For HTTPS. A new connection gets the newest certificate."""
-        loaded, context = self._pair, self._new_server_context()
+        loaded, context = self.key_and_chain, self._new_server_context()
 
         def renew(connection: ssl.SSLSocket | ssl.SSLObject, _name: str | None, _first: object) -> None:
             nonlocal loaded, context
@@ -89,40 +85,54 @@ class Tls:
         self._new_server_context()
         return pair
 
+    def _read_authority(self) -> bytes:
+        _trusting(authority := (self._folder / "ca.crt").read_bytes())
+        return authority
+
     def _new_server_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(self._folder / "tls.crt", self._folder / "tls.key", password="")
         return context
 
 
-_tokens = _Tokens(None, None)
+# The first is sent and all are accepted, which lets a new one be brought in step by step.
+_tokens: Callable[[], list[str]] = list
 tls: Tls | None = None
 
 
 def configure(token: str | None, token_file: Path | None, tls_dir: Path | None) -> None:
     global _tokens, tls
     try:
-        _tokens = _Tokens(token, token_file)
+        if token_file:
+            _tokens = _Reread("service token", lambda: _parse(token_file.read_text(encoding="latin-1"))).get
+        else:
+            _tokens = (_parse(token) if token else []).copy
     except (OSError, ValueError) as error:
         raise StartupError(f"the service token cannot be used: {error}") from None
     try:
         tls = Tls(tls_dir) if tls_dir else None
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise StartupError(f"--tls-dir needs tls.crt, its key tls.key, and ca.crt, all as PEM: {error}") from None
 
 
 def headers() -> dict[str, str]:
     """For a call to another service."""
-    return {"authorization": f"Bearer {tokens[0]}"} if (tokens := _tokens.values) else {}
+    return {"authorization": f"Bearer {tokens[0]}"} if (tokens := _tokens()) else {}
 
 
 def accepts(authorization: str) -> bool:
     """Takes the value of an `authorization` header. Without a token of its own, a service accepts every call."""
-    if not (tokens := _tokens.values):
+    if not (tokens := _tokens()):
         return True
     scheme, _, given = authorization.partition(" ")
     shown = given.strip().encode(errors="replace")
     return sum(hmac.compare_digest(shown, token.encode()) for token in tokens) > 0 and scheme.lower() == "bearer"
+
+
+def _trusting(authority: bytes) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
+    return context
 
 
 def _parse(text: str) -> list[str]:

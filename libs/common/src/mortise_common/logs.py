@@ -38,7 +38,7 @@ def configure_logging(
     with_prompts = prompts
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its faults reach us as exceptions
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(component, as_json=as_json))
+    handler.setFormatter(Formatter(component, as_json=as_json))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(as_json)
     for package in (*_PACKAGES, f"mortise_{component}"):
@@ -50,12 +50,18 @@ def request_id() -> str:
     return str(request.get("request_id", "")) if (request := serving.get()) else ""
 
 
+def describe(error: BaseException) -> str:
+    """As much as may be logged of an error in a request."""
+    name = type(error).__name__
+    return f"{name}: {error}" if with_prompts or isinstance(error, Loggable | OSError) else name
+
+
 def fields(**values: object) -> dict[str, object]:
     """For a record's `extra`. Those that are None are left out."""
     return {"fields": values}
 
 
-class _Formatter(logging.Formatter):
+class Formatter(logging.Formatter):
     def __init__(self, component: str, *, as_json: bool) -> None:
         super().__init__()
         self._component = component
@@ -88,14 +94,9 @@ def _texts(record: logging.LogRecord) -> tuple[str, str]:
         return record.getMessage(), "".join(traceback.format_exception(error)).rstrip() if error else ""
     if isinstance(arguments := record.args, tuple) and any(isinstance(each, BaseException) for each in arguments):
         record = copy.copy(record)
-        record.args = tuple(_discreetly(each) if isinstance(each, BaseException) else each for each in arguments)
+        record.args = tuple(describe(each) if isinstance(each, BaseException) else each for each in arguments)
     message = record.getMessage()
     return message.partition("\n")[0] if stray else message, "".join(_stack(error, set())).rstrip() if error else ""
-
-
-def _discreetly(error: BaseException) -> str:
-    name = type(error).__name__
-    return f"{name}: {error}" if isinstance(error, Loggable | OSError) else name
 
 
 def _stack(error: BaseException, seen: set[int]) -> Iterator[str]:
@@ -107,7 +108,7 @@ def _stack(error: BaseException, seen: set[int]) -> Iterator[str]:
             yield "\nThat led to:\n\n"
     yield "Traceback (most recent call last):\n"
     yield from traceback.format_tb(error.__traceback__)
-    yield _discreetly(error) + "\n"
+    yield describe(error) + "\n"
 
 
 def _word(value: object) -> str:

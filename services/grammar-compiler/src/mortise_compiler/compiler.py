@@ -52,7 +52,7 @@ class Compiler:
         self._index_pool = Pool(max(1, processes // 2), limits.index, niceness=_INDEX_NICENESS)
         self._tokenizers = LRUCache[str, jobs.TokenTables](_MOST_TOKENIZERS)
         self._shortest = LRUCache[str, int | None](_MOST_REMEMBERED)
-        self._runaways: TTLCache[str, str] = TTLCache(_MOST_REMEMBERED, _REMEMBER_SECONDS)
+        self._runaways: TTLCache[str, tuple[str, str | None]] = TTLCache(_MOST_REMEMBERED, _REMEMBER_SECONDS)
         self._without_index: TTLCache[str, None] = TTLCache(_MOST_REMEMBERED, 6 * _REMEMBER_SECONDS)
         self._under_way: dict[tuple[str, str], asyncio.Task[Any]] = {}
         JOBS.set_function(self._under_way.__len__)
@@ -109,16 +109,22 @@ class Compiler:
 
     async def _text(self, key: str, constraint: bytes, tables: jobs.TokenTables) -> tuple[bytes, bool]:
         if refusal := self._runaways.get(key):
-            raise InvalidConstraintError(refusal)
+            raise InvalidConstraintError(*refusal)
         if content := await self._cache.text(key):
             return content, True
         try:
             with building("text"):
-                content = await self._pool.run(jobs.compile_text, constraint, tables.controls)
+                try:
+                    content = await self._pool.run(jobs.compile_text, constraint, tables.controls)
+                except jobs.RehearsalNeededError:
+                    content = await self._pool.run(jobs.compile_text, constraint, tables.controls, tables.spellings)
+        except jobs.TooCostlyError as error:
+            self._runaways[key] = str(error), error.param
+            raise
         except RunawayError as error:
-            self._runaways[key] = refusal = f"the constraint cannot be compiled: {error}"
+            self._runaways[key] = refusal = f"the constraint cannot be compiled: {error}", None
             logger.warning("Stopped compiling %s: %s.", key, str(error))
-            raise InvalidConstraintError(refusal) from None
+            raise InvalidConstraintError(*refusal) from None
         await self._cache.keep_text(key, content)
         return content, False
 

@@ -21,8 +21,9 @@ def log_request(record: Record, scope: Scope, route: str, ended: float) -> None:
     }
     if generation := record.generation:
         values |= _generated(record, generation)
-    if logs.with_prompts:
-        values |= {"error": str(record.error) if record.error else None} | (_texts(generation) if generation else {})
+        values |= _texts(generation) if logs.with_prompts else {}
+    if record.error and (logs.with_prompts or record.status >= 500):
+        values["error"] = logs.describe(record.error)
     logs.access.info("%s %s", method_of(scope), route, extra=logs.fields(**values))
 
 
