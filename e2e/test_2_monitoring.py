@@ -1,4 +1,7 @@
-"""A real Prometheus scrapes the release under traffic, and has data for every panel and every alert."""
+"""A real Prometheus scrapes the release under traffic, and has data for every panel and every alert.
+
+A real OTLP receiver gets its traces.
+"""
 
 import json
 import re
@@ -8,10 +11,12 @@ from contextlib import suppress
 import openai
 import pytest
 
-from e2e.support.cluster import eventually, names, needs_pod_network
+from e2e.support.cluster import NODE_ADDRESS, eventually, names, needs_pod_network
 from e2e.support.prometheus import watching
+from e2e.support.release import OTLP_PORT
 from e2e.support.traffic import RESPONSE_FORMAT, SCHEMA, ask, user
 from mortise_common.errors import OverloadedError
+from tests.telemetry.receiver import Receiver
 
 pytestmark = needs_pod_network
 
@@ -30,15 +35,16 @@ def prometheus(release, smol, tmp_path_factory):
         yield prometheus
 
 
+def new_format():
+    """One that no cache has."""
+    schema = SCHEMA | {"properties": SCHEMA["properties"] | {"tag": {"const": uuid.uuid4().hex[:6]}}}
+    return {"type": "json_schema", "json_schema": {"name": "pet", "schema": schema}}
+
+
 def send_traffic(client, model):
-    fresh = SCHEMA | {"properties": SCHEMA["properties"] | {"tag": {"const": uuid.uuid4().hex[:4]}}}
+    response_format = new_format()
     for stream in (False, True):
-        ask(
-            client,
-            model,
-            stream=stream,
-            response_format=RESPONSE_FORMAT | {"json_schema": {"name": "a", "schema": fresh}},
-        )
+        ask(client, model, stream=stream, response_format=response_format)
     short = {"model": model, "messages": user("Name a pet."), "max_tokens": 2}
     client.chat.completions.create(**short)
     client.chat.completions.create(**short, response_format=RESPONSE_FORMAT)
@@ -126,3 +132,19 @@ def test_every_rule_runs_and_sees_that_the_services_are_up(prometheus):
         return rule["health"] != "ok" or (rule["query"].startswith("absent") and rule["state"] != "inactive")
 
     settle(lambda: [rule["name"] for rule in rules(prometheus) if unwell(rule)])
+
+
+def test_a_callers_trace_goes_on_through_the_gateway_the_compiler_and_a_worker(release, smol, client):
+    trace = uuid.uuid4().hex
+    traced = client.with_options(default_headers={"traceparent": f"00-{trace}-{'1' * 16}-01"})
+
+    def services():
+        return {span.service for span in receiver.trace(trace)}
+
+    with Receiver((NODE_ADDRESS, OTLP_PORT)) as receiver:
+        ask(client, smol)
+        ask(traced, smol, response_format=new_format())
+        eventually(lambda: services() == {"mortise-gateway", "mortise-compiler", "mortise-worker"}, "the spans")
+
+    assert {span.trace_id for span in receiver.spans} == {trace}
+    assert {span.resource["k8s.pod.name"] for span in receiver.spans} <= names(release.pods())

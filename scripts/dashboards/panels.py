@@ -11,6 +11,8 @@ from grafana_foundation_sdk.models import dashboard as models
 SOURCE = models.DataSourceRef(type_val="prometheus", uid="${datasource}")
 _TAG = "mortise"
 _COLUMNS = 24
+# A ratio or a percentile of no requests is not a number.
+_IDLE = models.DashboardSpecialValueMapOptions(models.SpecialValueMatch.NA_N, models.ValueMappingResult("idle", "text"))
 
 Panel = stat.Panel | timeseries.Panel
 
@@ -26,8 +28,7 @@ def figure(title: str, description: str, unit: str, query: str, colours: Mapping
         .graph_mode(styles.BigValueGraphMode.NONE)
         .color_scheme(dashboard.FieldColor().mode(models.FieldColorModeId.THRESHOLDS))
         .thresholds(dashboard.ThresholdsConfig().mode(models.ThresholdsMode.ABSOLUTE).steps(steps))
-        # A ratio or a percentile of no requests.
-        .mappings([models.SpecialValueMap(options=_when_not_a_number("idle"))])
+        .mappings([models.SpecialValueMap(options=_IDLE)])
     )
 
 
@@ -97,10 +98,6 @@ def board(
 
 def _described(panel: Panel, title: str, description: str, unit: str) -> Panel:
     return panel.title(title).description(description).unit(unit).datasource(SOURCE)
-
-
-def _when_not_a_number(text: str) -> models.DashboardSpecialValueMapOptions:
-    return models.DashboardSpecialValueMapOptions(models.SpecialValueMatch.NA_N, models.ValueMappingResult(text, "text"))
 
 
 def _variable(label: str, series: str) -> dashboard.QueryVariable:

@@ -129,7 +129,7 @@ COMPILER = [
     ),
     graph(
         "Compiles",
-        "refused: the constraint cannot be compiled to that artifact. failed: the job crashed or hit a cap.",
+        "refused: the constraint has no such artifact, or its job hit a cap. failed: the compiler is at fault.",
         "ops",
         {"{{artifact}} {{outcome}}": rate(of_namespace("mortise_compile_duration_seconds_count"), "artifact, outcome")},
         colours={".* failed": "red"},

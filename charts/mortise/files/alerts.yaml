@@ -103,7 +103,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Compile jobs keep crashing or hitting their caps
+          summary: Compile jobs keep failing through no fault of their constraints
           description: The requests with those constraints fail.
 
   - name: mortise-models
