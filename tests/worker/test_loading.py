@@ -85,6 +85,13 @@ def test_a_bad_setting_is_refused(tiny_folder, settings, error, message):
         load(tiny_folder, **settings)
 
 
+def test_a_tokenizer_that_grammars_cannot_use_is_refused_before_the_weights_are_sought(folder):
+    edit_json(folder / "tokenizer.json", pre_tokenizer={"type": "Whitespace"}, decoder=None)
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(UnsupportedModelError, match="neither byte-level nor SentencePiece"):
+        load(folder)
+
+
 def test_code_that_a_model_brings_is_not_run(folder, tiny):
     (folder / "custom.py").write_text("raise SystemExit('remote code ran')")
     edit_json(folder / "config.json", auto_map={"AutoConfig": "custom.Config", "AutoModel": "custom.Model"})

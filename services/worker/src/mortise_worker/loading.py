@@ -52,8 +52,9 @@ def load_model(settings: ModelSettings) -> LoadedModel:
             f"--context-length is {context_length}, but {settings.model} takes at most {architecture.context_length}"
         )
     tokens = Tokens.read(files, architecture.vocab_size)
+    vocabulary = Vocabulary(tokens.definition, sorted(tokens.token_set.ends), architecture.vocab_size)
     try:
-        vocabulary = Vocabulary(tokens.definition, sorted(tokens.token_set.ends), architecture.vocab_size)
+        _ = vocabulary.spellings  # it reads the tokenizer only when first used
     except Exception as error:
         raise UnsupportedModelError(f"cannot use the tokenizer of {settings.model}: {one_line(error)}") from None
 
