@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from mortise_common.errors import ContextLengthError, InvalidRequestError
+from mortise_common.errors import InvalidRequestError
+from mortise_model.budget import checked_budget
 from mortise_proto.v1 import worker_pb2 as wire
 
 # vLLM's sampler has room for no more, and finds that out only inside the engine, where it fails the whole batch.
@@ -15,28 +16,22 @@ _MOST_BIASES = 1024
 
 def check(request: wire.GenerateRequest, description: wire.ModelDescription) -> int:
     """Refuses a request that can never run, and gives its budget, cut down to what the context leaves."""
-    prompt, sampling, context = request.prompt_tokens, request.sampling, description.context_length
-    if not prompt:
-        raise InvalidRequestError("the prompt has no tokens")
-    if request.max_tokens < 1:
-        raise InvalidRequestError("max_tokens must be at least 1")
-    if len(prompt) >= context:
-        raise ContextLengthError(f"the prompt has {len(prompt)} tokens, which leaves no room in a context of {context}")
-    size = description.tokenizer.vocab_size
-    for name, tokens in [
-        ("prompt_tokens", prompt),
-        ("generated_tokens", request.generated_tokens),
-        ("logit_bias", sampling.logit_bias),
-    ]:
-        if (highest := max(tokens, default=0)) >= size:
-            raise InvalidRequestError(f"{name} has the token {highest}, but the model's end at {size - 1}")
+    sampling = request.sampling
+    budget = checked_budget(
+        request.prompt_tokens,
+        request.max_tokens,
+        generated=request.generated_tokens,
+        biased=sampling.logit_bias,
+        context_length=description.context_length,
+        vocab_size=description.tokenizer.vocab_size,
+    )
     if len(sampling.logit_bias) > _MOST_BIASES:
         raise InvalidRequestError(f"logit_bias has {len(sampling.logit_bias)} tokens, and vLLM takes {_MOST_BIASES}")
     # In JSON these would become null, which vLLM reads as its default.
     for field, value in sampling.ListFields():
         if not all(map(math.isfinite, value.values() if field.name == "logit_bias" else [value])):
             raise InvalidRequestError(f"{field.name} must be a finite number")
-    return min(request.max_tokens, context - len(prompt))
+    return budget
 
 
 def continuing(request: wire.GenerateRequest, reply: Sequence[int]) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from functools import reduce
 
 import numpy as np
 
-from mortise_common.errors import ContextLengthError, InvalidRequestError
 from mortise_grammar.matchers import Matcher
 from mortise_grammar.vocabulary import TokenSet
+from mortise_model.budget import checked_budget
 from mortise_worker.engine.pages import PagePool
 from mortise_worker.engine.request import GenerationError, Request, Update
 from mortise_worker.engine.scheduler import Scheduler, Step
@@ -50,25 +50,15 @@ class Engine:
 
     def check(self, request: Request) -> Request:
         """Refuses a request that can never run, and cuts its budget down to what the context leaves."""
-        if not request.prompt:
-            raise InvalidRequestError("the prompt has no tokens", "prompt_tokens")
-        if request.max_tokens < 1:
-            raise InvalidRequestError("max_tokens must be at least 1", "max_tokens")
-        if (room := self.context_length - len(request.prompt)) < 1:
-            raise ContextLengthError(
-                f"the prompt has {len(request.prompt)} tokens, which leaves no room in a context of "
-                f"{self.context_length}",
-                "prompt_tokens",
-            )
-        size = self.runner.vocab_size
-        for name, ids in [
-            ("prompt_tokens", request.prompt),
-            ("generated_tokens", request.generated),
-            ("logit_bias", request.sampling.logit_bias),
-        ]:
-            if (highest := max(ids, default=0)) >= size:
-                raise InvalidRequestError(f"{name} has the token {highest}, but the model's end at {size - 1}", name)
-        return replace(request, max_tokens=min(request.max_tokens, room))
+        budget = checked_budget(
+            request.prompt,
+            request.max_tokens,
+            generated=request.generated,
+            biased=request.sampling.logit_bias,
+            context_length=self.context_length,
+            vocab_size=self.runner.vocab_size,
+        )
+        return replace(request, max_tokens=budget)
 
     def prepare(self, request: Request, matcher: Matcher | None, deliver: Callable[[Update], None]) -> Sequence:
         """Takes a request that `check` returned. Like `check`, it may be called from any thread."""
