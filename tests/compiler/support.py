@@ -1,20 +1,16 @@
 from functools import cache
 
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-
 from mortise_grammar.constraint import Constraint
 from mortise_grammar.vocabulary import Vocabulary
 from mortise_proto.v1 import model_pb2
 from mortise_proto.v1.compiler_pb2 import CompileRequest
+from tests.support.tokenizers import byte_tokenizer
 
 
 @cache
 def small_vocabulary(end="<end>"):
     """The 256 bytes and three control tokens, which take no time to read."""
-    pieces = {piece: token for token, piece in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
-    tokenizer = Tokenizer(models.BPE(pieces, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<end>", "<stop>", "<call>"])
+    tokenizer = byte_tokenizer(["<end>", "<stop>", "<call>"])
     return Vocabulary(tokenizer.to_str(), [tokenizer.token_to_id(end)], tokenizer.get_vocab_size())
 
 

@@ -5,7 +5,6 @@ import random
 from dataclasses import dataclass, field
 
 import torch
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from mortise_grammar.matchers import create_matcher
@@ -13,6 +12,7 @@ from mortise_worker.engine.core import Engine
 from mortise_worker.engine.request import Request
 from mortise_worker.loading import load_model
 from mortise_worker.settings import ModelSettings
+from tests.support.tokenizers import byte_tokenizer
 
 # The tiny tokenizer has the 256 bytes and then an end token. The model has logits for more.
 END = 256
@@ -65,12 +65,7 @@ def save_tiny_model(folder, family="llama", dtype=torch.bfloat16, shard_size="1G
     model.lm_head.weight.data[END] = 0  # so that no greedy reply ends by chance
     model.to(dtype).save_pretrained(folder, max_shard_size=shard_size)
 
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({character: place for place, character in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<|end|>"])
-    tokenizer.save(str(folder / "tokenizer.json"))
+    byte_tokenizer(["<|end|>"]).save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<|end|>", "chat_template": TEMPLATE}))
     return folder
 

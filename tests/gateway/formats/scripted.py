@@ -24,7 +24,7 @@ class ScriptedPool:
         self._model = model
         self._texts = iter(texts)
 
-    async def model(self):
+    async def model(self, tenant):
         return self._model
 
     async def generate(self, request, prefix_key):
