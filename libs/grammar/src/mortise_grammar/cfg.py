@@ -67,22 +67,32 @@ def _summary(error: str) -> str:
     return "no text fits here" if cause.startswith("NoExtension") else cause[:300]
 
 
+class Allowance:
+    """The processor time that one reply's masks may take."""
+
+    def __init__(self) -> None:
+        self._seconds = _ALLOWANCE_SECONDS
+
+    def spend(self, seconds: float) -> None:
+        self._seconds = min(self._seconds + _SECONDS_PER_MASK - seconds, _ALLOWANCE_SECONDS)
+        if self._seconds < 0:
+            raise GrammarError("the grammar is too slow to follow, which usually means that it is ambiguous")
+
+
 class CfgCursor:
     def __init__(self, vocabulary: Vocabulary, text: str) -> None:
         self._vocabulary = vocabulary
         self._spellings = vocabulary.spellings
         self._parsers = [start_parser(vocabulary.engine, branch) for branch in branches(text).values()]
         self._mask: Mask | None = None
-        self._allowance = _ALLOWANCE_SECONDS
+        self._allowance = Allowance()
 
     def mask(self) -> Mask:
         if self._mask is None:
             began = thread_time()
             first, *others = (self._mask_of(parser) for parser in self._parsers)
             self._mask = first | others[0] if others else first
-            self._allowance = min(self._allowance + _SECONDS_PER_MASK - (thread_time() - began), _ALLOWANCE_SECONDS)
-            if self._allowance < 0:
-                raise GrammarError("the grammar is too slow to follow, which usually means that it is ambiguous")
+            self._allowance.spend(thread_time() - began)
         return self._mask
 
     def advance(self, tokens: list[int]) -> None:

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from mortise_common.errors import InvalidConstraintError
+from llguidance import LLTokenizer
+
+from mortise_common.errors import InvalidConstraintError, MortiseError
 from mortise_compiler.fsm import TokenTrie, TooLargeError, build_tables
 from mortise_compiler.lowering import Lowered, lower, markers
 from mortise_grammar.artifacts import MOST_BYTES
@@ -13,7 +15,8 @@ from mortise_grammar.byte_parser import ByteParser
 from mortise_grammar.cfg import GrammarError, branches
 from mortise_grammar.closing import shortest_reply
 from mortise_grammar.constraint import Constraint, Grammar, Json, Regex, Text, walk
-from mortise_grammar.spellings import Spellings
+from mortise_grammar.rehearsal import is_suspect, rehearse
+from mortise_grammar.spellings import Spellings, engine_for
 from mortise_grammar.vocabulary import Vocabulary
 from mortise_proto.v1.compiler_pb2 import CheckedKeyword, Compiled
 from mortise_proto.v1.model_pb2 import Tokenizer
@@ -39,7 +42,15 @@ def read_tokenizer(message: bytes) -> TokenTables:
     return TokenTables(vocabulary.digest, vocabulary.control_tokens, pickle.dumps(vocabulary.spellings))
 
 
-def compile_text(encoded: bytes, controls: Mapping[str, int]) -> bytes:
+class TooCostlyError(InvalidConstraintError):
+    """It took seconds to find out, so it is worth remembering."""
+
+
+class RehearsalNeededError(MortiseError):
+    """Compile it again with the spellings, which are too large to bring every time."""
+
+
+def compile_text(encoded: bytes, controls: Mapping[str, int], spellings: bytes | None = None) -> bytes:
     """Gives the fields of `Compiled` that depend on the key alone."""
     try:
         constraint = Constraint.decode(encoded)
@@ -56,6 +67,7 @@ def compile_text(encoded: bytes, controls: Mapping[str, int]) -> bytes:
         raise InvalidConstraintError(f"the constraint's grammar is over the limit of {MOST_TEXT_BYTES >> 20} MiB")
     if _needs_trial(constraint, lowered) and (fault := _fault(lowered.text, controls)):
         raise InvalidConstraintError(f"the constraint cannot be compiled: {fault}", _culprit(constraint))
+    _rehearse_suspects(constraint, lowered, spellings)
     checked = [CheckedKeyword(**entry._asdict()) for entry in lowered.checked]
     return Compiled(grammar_text=lowered.text, regular=lowered.regular is not None, checked=checked).SerializeToString()
 
@@ -110,6 +122,20 @@ def _fault(text: str, controls: Mapping[str, int]) -> str | None:
     return None
 
 
+def _rehearse_suspects(constraint: Constraint, lowered: Lowered, spellings: bytes | None) -> None:
+    """Only what a client wrote: our own grammars for schemas and calls are not ambiguous."""
+    for node in dict.fromkeys(node for node in walk(constraint.root) if isinstance(node, Regex | Grammar)):
+        text = lowered.text if node is constraint.root else lower(Constraint(node), {}).text
+        try:
+            if not is_suspect(text):
+                continue
+            if spellings is None:
+                raise RehearsalNeededError
+            rehearse(_engine(spellings), text)
+        except GrammarError as error:
+            raise TooCostlyError(f"replies fail within their first tokens: {error}", node.origin) from None
+
+
 def _culprit(constraint: Constraint) -> str | None:
     """The first request field that fails by itself."""
     for node in walk(constraint.root):
@@ -124,6 +150,12 @@ def _culprit(constraint: Constraint) -> str | None:
 def _spellings(pickled: bytes) -> Spellings:
     spellings: Spellings = pickle.loads(pickled)
     return spellings
+
+
+@lru_cache(2)
+def _engine(pickled: bytes) -> LLTokenizer:
+    spellings = _spellings(pickled)
+    return engine_for(spellings.of, spellings.end_tokens)
 
 
 @lru_cache(2)
