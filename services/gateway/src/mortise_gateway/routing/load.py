@@ -37,6 +37,10 @@ class Load:
             await self._idle.wait()
 
     @property
+    def now(self) -> int:
+        return self._now
+
+    @property
     def recent_peak(self) -> int:
         since = time.monotonic() - _WINDOW_SECONDS
         return max([self._now, *(peak for second, peak in self._peaks if second >= since)])

@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
 from mortise_common.errors import OverloadedError, UnavailableError
+from mortise_common.shares import Shares
 from mortise_gateway.backends.worker_client import WorkerClient, WorkerLostError
 from mortise_gateway.background import Background
 from mortise_gateway.model import Model
@@ -20,6 +22,7 @@ from mortise_proto.v1.worker_pb2 import GenerateRequest, GenerateResponse
 log = logging.getLogger(__name__)
 
 _WAKE_SECONDS = 2
+_FULL_RETRY_SECONDS = 0.25
 # More than a rollout causes, and few enough that a request which kills workers does not kill them all.
 _LOST_WORKERS = 3
 
@@ -42,6 +45,7 @@ class Pool:
     ) -> None:
         self.deployment = deployment
         self.load = Load()
+        self.lost_calls = 0
         # Kept while the model sleeps, so that a bad request is refused without waking it.
         self.last_model: Model | None = None
         self._hold = hold
@@ -50,7 +54,7 @@ class Pool:
         self._replicas: dict[str, Replica] = {}
         self._learning = asyncio.Lock()
         self._changed = asyncio.Event()
-        self._held = 0
+        self._held = Shares(hold.requests)
         self._waker: asyncio.Task[None] | None = None
         self._closed = False
         self.update(deployment)
@@ -58,6 +62,15 @@ class Pool:
     @property
     def has_workers(self) -> bool:
         return bool(self._usable())
+
+    @property
+    def ready_workers(self) -> int:
+        return len(self._usable())
+
+    @property
+    def held(self) -> int:
+        """Requests that wait for the model to have a worker."""
+        return self._held.taken
 
     def update(self, deployment: Deployment) -> None:
         previous, self.deployment = self.deployment, deployment
@@ -76,50 +89,62 @@ class Pool:
             self._background.start(self._replicas.popitem()[1].retire())
         self._announce()
 
-    async def model(self) -> Model:
+    async def model(self, tenant: str = "") -> Model:
         """During a rollout that changes the model, each version is drawn in proportion to its workers."""
         if not self._usable() and self.last_model:
             return self.last_model
-        await self._wait_for_workers()
+        await self._wait_for_workers(tenant)
         return random.choice([replica.model for replica in self._replicas.values() if replica.model])
 
     async def generate(self, request: GenerateRequest, prefix_key: bytes) -> AsyncGenerator[GenerateResponse]:
         """When a worker is lost, another resumes from the tokens so far, which this adds to the request."""
         full: set[str] = set()
         lost = 0
+        # Once a reply has begun it is too late for a 429, so it waits for a place until this time.
+        patient_until = 0.0
+        began = False
         while True:
-            await self._wait_for_workers()
+            await self._wait_for_workers(request.cache_salt)
             loads = {replica.address: replica.in_flight for replica in self._usable(request.model_digest)}
             if not loads:
                 raise ModelChangedError(f"The model {self.deployment.name!r} was replaced during the request.")
             if not (loads := {address: load for address, load in loads.items() if address not in full}):
-                raise OverloadedError(f"Every worker of {self.deployment.name!r} has a full queue.")
+                if time.monotonic() >= patient_until:
+                    raise OverloadedError(f"Every worker of {self.deployment.name!r} has a full queue.")
+                await asyncio.sleep(_FULL_RETRY_SECONDS)
+                full.clear()
+                continue
             replica = self._replicas[pick(prefix_key, loads)]
             try:
-                with replica.in_use():
-                    async with aclosing(replica.client.generate(request)) as responses:
-                        async for response in responses:
-                            request.generated_tokens.extend(response.tokens)
-                            yield response
+                async with aclosing(replica.generate(request)) as responses:
+                    async for response in responses:
+                        request.generated_tokens.extend(response.tokens)
+                        began = True
+                        yield response
                 return
             except OverloadedError:
                 full.add(replica.address)
             except WorkerLostError as error:
-                log.info("left the worker at %s: %s", replica.address, error)
+                log.info("left %s: %s", replica, error)
                 replica.doubt()
+                self.lost_calls += 1
                 if (lost := lost + 1) > _LOST_WORKERS:
                     raise
+                if began:
+                    patient_until = time.monotonic() + self._hold.seconds
 
     def _usable(self, digest: str | None = None) -> list[Replica]:
         return [each for each in self._replicas.values() if each.model and digest in (None, each.model.digest)]
 
-    async def _wait_for_workers(self) -> None:
+    async def _wait_for_workers(self, tenant: str) -> None:
         if self._usable():
             return
         name = self.deployment.name
-        if self._held >= self._hold.requests:
-            raise UnavailableError(f"The model {name!r} has no ready worker, and {self._held} requests wait already.")
-        self._held += 1
+        if not self._held.take(tenant):
+            raise UnavailableError(
+                f"The model {name!r} has no ready worker, and {self.held} requests wait already: "
+                f"the limit is {self._hold.requests} waiting requests, of which one key may have only a share."
+            )
         if not self._waker or self._waker.done():
             self._waker = self._background.start(self._keep_waking())
         try:
@@ -128,13 +153,13 @@ class Pool:
                     while not self._usable() and not self._closed:
                         await self._changed.wait()
         finally:
-            self._held -= 1
+            self._held.give_back(tenant)
         if not self._usable():
             cause = "was removed" if self._closed else f"has had no ready worker for {self._hold.seconds:g} s"
             raise UnavailableError(f"The model {name!r} {cause}.")
 
     async def _keep_waking(self) -> None:
-        while self._held:
+        while self.held:
             await self._wake(self.deployment.name)
             await asyncio.sleep(_WAKE_SECONDS)
 

@@ -32,6 +32,15 @@ class PagePool:
         self._idle: OrderedDict[int, None] = OrderedDict()  # cached and unused, the stalest first
 
     @property
+    def free(self) -> int:
+        return len(self._free)
+
+    @property
+    def cached(self) -> int:
+        """Pages that hold a prefix and that no sequence uses."""
+        return len(self._idle)
+
+    @property
     def available(self) -> int:
         return len(self._free) + len(self._idle)
 

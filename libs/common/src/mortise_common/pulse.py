@@ -1,0 +1,62 @@
+"""Tells a service that is frozen from one that is only busy. Its silence on a call says nothing, so it is asked."""
+
+import asyncio
+from collections.abc import Awaitable
+from enum import Enum
+from typing import TypeVar
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+# A health service, which a worker fails while one of its steps is stuck.
+PROGRESS = "progress"
+SECONDS_BETWEEN_PULSES = 1.0
+
+_ANSWER_SECONDS = 2.0
+# One deadline may pass because the asker itself was held up.
+_TRIES = 2
+
+_Result = TypeVar("_Result")
+
+
+class Pulse(Enum):
+    ALIVE = "is alive"
+    # Dead or draining. Its calls in progress fail by themselves, or finish.
+    CLOSED = "takes no calls"
+    SILENT = "does not answer"
+    STUCK = "is stuck in a step"
+
+    @property
+    def frozen(self) -> bool:
+        return self in (Pulse.SILENT, Pulse.STUCK)
+
+
+async def take_pulse(channel: grpc.aio.Channel) -> Pulse:
+    health, question = health_pb2_grpc.HealthStub(channel), health_pb2.HealthCheckRequest(service=PROGRESS)
+    for _ in range(_TRIES):
+        try:
+            answer = await health.Check(question, timeout=_ANSWER_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            if error.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+                # A service without steps does not know the question, and to say so is an answer.
+                return Pulse.CLOSED if error.code() == grpc.StatusCode.UNAVAILABLE else Pulse.ALIVE
+        else:
+            return Pulse.STUCK if answer.status == health_pb2.HealthCheckResponse.NOT_SERVING else Pulse.ALIVE
+    return Pulse.SILENT
+
+
+async def unless_frozen(channel: grpc.aio.Channel, call: Awaitable[_Result]) -> _Result:
+    """Waits for a call on the channel, and cancels it with a TimeoutError if the service freezes meanwhile."""
+
+    async def watch(deadline: asyncio.Timeout) -> None:
+        while True:
+            await asyncio.sleep(SECONDS_BETWEEN_PULSES)
+            if (await take_pulse(channel)).frozen:
+                return deadline.reschedule(0)
+
+    async with asyncio.timeout(None) as deadline:
+        watching = asyncio.create_task(watch(deadline))
+        try:
+            return await call
+        finally:
+            watching.cancel()
