@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -84,8 +85,9 @@ class Peer:
 
     async def examine(self, channel: grpc.aio.Channel) -> None:
         """For a channel that does not connect: only a call brings out why."""
+        stub: Any = health_pb2_grpc.HealthStub(channel)
         try:
-            await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=_EXAMINE_SECONDS)
+            await stub.Check(health_pb2.HealthCheckRequest(), timeout=_EXAMINE_SECONDS)
         except grpc.aio.AioRpcError as error:
             self.failed(error)
 
@@ -130,7 +132,8 @@ class RpcServer:
 def _renewing(tls: credentials.Tls) -> grpc.ServerCredentials:
     loaded = tls.key_and_chain
 
-    def if_renewed() -> grpc.ServerCertificateConfiguration | None:
+    def if_renewed() -> Any:
+        """None keeps the certificate that is in use."""
         nonlocal loaded
         if tls.key_and_chain == loaded:
             return None

@@ -39,7 +39,7 @@ async def serve(stopping: asyncio.Event, *, settings: Settings) -> None:
     async with aclosing(Vllm(settings.vllm_url, settings.vllm_api_key)) as vllm:
         servicer = SidecarServicer(vllm, settings.max_requests)
         worker_pb2_grpc.add_WorkerServicer_to_server(servicer, rpc.server)
-        metrics.at_each_scrape(lambda: [requests_by_state({"running": servicer.requests})])
+        metrics.at_each_scrape(lambda: [requests_by_state({"running": servicer.places.taken})])
         await rpc.start()
         following = asyncio.create_task(_follow(vllm, settings, servicer, rpc))
         following.add_done_callback(lambda _: stopping.set())

@@ -7,6 +7,7 @@ import grpc
 from prometheus_client import Counter
 
 from mortise_common.errors import MortiseError, OverloadedError, UnavailableError
+from mortise_common.shares import Shares
 from mortise_common.telemetry import tracing
 from mortise_model.calls import abort_with, require_digest, unless_known
 from mortise_model.metrics import TokenCount
@@ -23,9 +24,8 @@ class SidecarServicer(worker_pb2_grpc.WorkerServicer):
 
     def __init__(self, vllm: Vllm, max_requests: int) -> None:
         self.model: ServedModel | None = None
-        self.requests = 0
+        self.places = Shares(max_requests)
         self._vllm = vllm
-        self._max_requests = max_requests
 
     async def Describe(self, request: worker_pb2.DescribeRequest, context: Any) -> worker_pb2.ModelDescription:  # noqa: N802
         return unless_known((await self._model_or_abort(context)).description, request)
@@ -36,11 +36,11 @@ class SidecarServicer(worker_pb2_grpc.WorkerServicer):
         model = await self._model_or_abort(context)
         await require_digest(model.description, request, context)
         generation, count = Generation(self._vllm, model, request), TokenCount(request)
-        self.requests += 1
+        # vLLM's own queue has no end, and the gateway could not tell that another pod would do better.
+        if not self.places.take(request.cache_salt):
+            full = f"the worker's queue is full, with {self.places.capacity} requests or this key's share of them"
+            await abort_with(OverloadedError(full), context)
         try:
-            # vLLM's own queue has no end, and the gateway could not tell that another pod would do better.
-            if self.requests > self._max_requests:
-                raise OverloadedError(f"the worker's queue is full, with {self._max_requests} requests")
             async with aclosing(generation.messages()) as messages:
                 async for message in messages:
                     count.add(message)
@@ -52,7 +52,7 @@ class SidecarServicer(worker_pb2_grpc.WorkerServicer):
                 self.model = None  # or the gateway would have it described at once, and send the request here again
             await abort_with(UnavailableError(str(error)) if lost else error, context)
         finally:
-            self.requests -= 1
+            self.places.give_back(request.cache_salt)
             _STEERED.inc(generation.steered)
             count.describe(span := tracing.current.get())
             span.set({"mortise.steered": generation.steered})

@@ -75,7 +75,7 @@ class WorkerServicer(worker_pb2_grpc.WorkerServicer):
                     count.add(message := _encode(update, start))
                     # Written rather than yielded: gRPC leaves a cancelled generator for the collector to close.
                     await context.write(message)
-        except (MortiseError, GrammarError) as error:
+        except MortiseError as error:
             await abort_with(error, context)
         finally:
             report_phases(timeline, span := tracing.current.get())
