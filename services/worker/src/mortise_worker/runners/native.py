@@ -11,10 +11,10 @@ from mortise_worker.model.architecture import Architecture
 from mortise_worker.model.checkpoint import Checkpoint
 from mortise_worker.native import build
 from mortise_worker.native.model import WIDTH_MULTIPLE, NativeModel, Reader, Shape
+from mortise_worker.runners.llama import Layout, require_llama
 from mortise_worker.runners.plan import RunnerPlan, UnsuitedError
 from mortise_worker.settings import ModelSettings
 
-_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 _AVX512 = ["avx512_f", "avx512_bw", "avx512_dq", "avx512_vl"]
 _FEATURES = {"avx512_bf16": [*_AVX512, "avx512_bf16"], "avx512": _AVX512, "avx2": ["avx2", "fma3"], "portable": []}
 # The others widen the weights as they read them, and compute in float32.
@@ -23,12 +23,9 @@ _ROUNDING = "avx512_bf16"
 
 def plan_native(architecture: Architecture, settings: ModelSettings) -> RunnerPlan:
     config, exact = architecture.config, settings.dtype == "float32"
-    if config.model_type not in _FAMILIES:
-        raise UnsuitedError(f"it does not know models of type {config.model_type!r}")
+    require_llama(architecture)
     if settings.dtype == "float16" or (exact and architecture.stored_dtype != torch.bfloat16):
         raise UnsuitedError(f"it would round the {settings.dtype} weights to bfloat16")
-    if config.hidden_act != "silu":
-        raise UnsuitedError(f"it lacks the activation {config.hidden_act!r}")
     if any(width % WIDTH_MULTIPLE for width in (config.hidden_size, config.intermediate_size, architecture.head_size)):
         raise UnsuitedError(f"the model's widths and head size are not all multiples of {WIDTH_MULTIPLE}")
     name, library = _choose_library(settings.instruction_set, exact)
@@ -53,35 +50,29 @@ def supported_instruction_sets() -> list[str]:
 
 
 def describe(architecture: Architecture, checkpoint: Checkpoint, exact: bool) -> tuple[Shape, Reader]:
-    """Asks transformers' own model which tensors there are and what each layer does, as the families differ."""
-    config, model = architecture.config, architecture.empty_model()
-    sizes = {f"model.{name}": tuple(empty.shape) for name, empty in model.named_parameters()}
-    if not config.tie_word_embeddings:
-        sizes["lm_head.weight"] = sizes["model.embed_tokens.weight"]
+    layout = Layout.of(architecture)
 
     def read(name: str) -> NDArray[Any] | None:
-        if name not in sizes:
+        if name not in layout.shapes:
             return None
-        if (tensor := checkpoint.read(name, sizes[name])).ndim == 1:
+        if (tensor := checkpoint.read(name, layout.shapes[name])).ndim == 1:
             return tensor.float().numpy()
         if exact and tensor.dtype != torch.bfloat16:
             raise UnsupportedModelError(f"{name} is not bfloat16, as config.json says: use --runner reference")
         return tensor.bfloat16().view(torch.uint16).numpy()
 
-    if 2 * len(model.rotary_emb.inv_freq) != architecture.head_size:
+    if 2 * len(layout.frequencies) != architecture.head_size:
         raise UnsupportedModelError("the model rotates only a part of each head, which its family does not")
-    attentions = [layer.self_attn for layer in model.layers]
-    common_window = config.sliding_window if config.model_type == "mistral" else None
     shape = Shape(
         vocab_size=architecture.vocab_size,
         heads=architecture.heads,
         key_heads=architecture.key_heads,
         head_size=architecture.head_size,
-        epsilon=config.rms_norm_eps,
-        frequencies=model.rotary_emb.inv_freq.tolist(),
-        rotary_scale=model.rotary_emb.attention_scaling,
-        windows=[getattr(attention, "sliding_window", common_window) for attention in attentions],
-        rotates=[bool(getattr(attention, "use_rope", True)) for attention in attentions],
+        epsilon=architecture.config.rms_norm_eps,
+        frequencies=layout.frequencies.tolist(),
+        rotary_scale=layout.rotary_scale,
+        windows=layout.windows,
+        rotates=layout.rotates,
     )
     return shape, read
 
