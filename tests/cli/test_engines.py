@@ -12,7 +12,7 @@ URL = "http://127.0.0.1:9"
 
 @pytest.fixture(autouse=True)
 def _keep_the_logging(monkeypatch):
-    monkeypatch.setattr("mortise_cli.commands.serve.configure_logging", lambda *_: None)
+    monkeypatch.setattr("mortise_cli.flags.Process.start", lambda *_: None)
 
 
 def complaint(*arguments):

@@ -24,6 +24,10 @@ CUT = object()
 HANG = object()
 
 
+class Forced(str):
+    """In a script: text that the grammar forced."""
+
+
 class Script:
     """What the workers write next, and what they were asked.
 
@@ -91,12 +95,12 @@ class ScriptedWorker(worker_pb2_grpc.WorkerServicer):
                 return
             else:
                 for token in script.tokenizer.encode(step).ids:
-                    yield self._message(request, [token], start)
+                    yield self._message(request, [token], start, forced=isinstance(step, Forced))
                     start = None
         yield self._message(request, [END_TOKEN], start, worker_pb2.FINISH_REASON_STOP)
 
-    def _message(self, request, tokens, start, reason=None):
-        message = worker_pb2.GenerateResponse(tokens=tokens, forced=[False] * len(tokens), start=start)
+    def _message(self, request, tokens, start, reason=None, forced=False):
+        message = worker_pb2.GenerateResponse(tokens=tokens, forced=[forced] * len(tokens), start=start)
         if reason:
             message.finish.reason = reason
         if request.HasField("top_logprobs"):

@@ -1,13 +1,13 @@
 """`mortise gateway`, and the flags that `mortise serve` shares with it."""
 
 from functools import partial
-from typing import TYPE_CHECKING, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from mortise_cli import flags
 from mortise_cli.flags import Command, flag, needs_extra
-from mortise_common.logs import configure_logging
 
 if TYPE_CHECKING:
     from mortise_gateway.routing.discovery import Discovery
@@ -15,26 +15,51 @@ if TYPE_CHECKING:
 _DEFAULT_NAME = "default"
 
 
+def _not_blank(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not value.strip():
+        raise click.BadParameter("it is empty. For a server that needs no key, leave it out.")
+    return value
+
+
+_SECONDS = click.FloatRange(0, 10**7, min_open=True)
+_HTTP_FLAGS = [
+    flag("--host", default="127.0.0.1", help="The address to listen on."),
+    flag("--port", type=click.IntRange(0, 65535), default=8000, help="The port to listen on."),
+    flag("--api-key", callback=_not_blank, help="Clients must send this as their key."),
+    flag(
+        "--api-keys-file",
+        type=click.Path(path_type=Path),
+        help="Or one of the keys in this YAML or JSON file, which may have limits. It is reread when it changes.",
+    ),
+    flag("--redis-url", help="Where gateways count rate limits together; under `serve`, the grammar cache too."),
+    flag(
+        "--max-in-flight",
+        type=click.IntRange(min=1),
+        default=4096,
+        help="How many choices may be running or queued. More are refused.",
+    ),
+    flag("--request-seconds", type=_SECONDS, default=3600.0, help="How long a request may take in all."),
+    flag(
+        "--client-seconds",
+        type=_SECONDS,
+        default=60.0,
+        help="How long a client may take to send a request, or leave its reply unread.",
+    ),
+    flag(
+        "--hold-seconds",
+        type=click.FloatRange(min=0),
+        default=300.0,
+        help="How long a request waits for a model that has no worker.",
+    ),
+    flag(
+        "--hold-requests", type=click.IntRange(min=0), default=1000, help="How many requests may wait for such a model."
+    ),
+]
+
+
 def http_flags(command: Command) -> Command:
-    for option in reversed(
-        [
-            flag("--host", default="127.0.0.1", help="The address to listen on."),
-            flag("--port", type=click.IntRange(0, 65535), default=8000, help="The port to listen on."),
-            flag("--api-key", help="Clients must send this as their key."),
-            flag(
-                "--hold-seconds",
-                type=click.FloatRange(min=0),
-                default=300.0,
-                help="How long a request waits for a model that has no worker.",
-            ),
-            flag(
-                "--hold-requests",
-                type=click.IntRange(min=0),
-                default=1000,
-                help="How many requests may wait for such a model.",
-            ),
-        ]
-    ):
+    """Each is a field of the gateway's `Settings`."""
+    for option in reversed(_HTTP_FLAGS):
         command = option(command)
     return command
 
@@ -55,42 +80,35 @@ tool_format = flag(
 
 @click.command()
 @http_flags
-@flag("--admin-port", type=click.IntRange(1, 65535), help="A second port, for the operator. It asks for no key.")
+@flag("--admin-port", type=click.IntRange(1, 65535), help="A second port, for the operator and for /metrics.")
 @flag("--compiler-address", default="127.0.0.1:50052", help="The grammar compiler.")
 @flag("--namespace", help="Serve the ModelDeployments of this Kubernetes namespace.")
 @flag("--worker", "workers", multiple=True, metavar="[NAME=]ADDRESS", help="Or serve this worker. May be repeated.")
 @tool_format
 @flags.drain_seconds
-@flags.log_level
+@flags.gateway_process
 def gateway(
-    host: str,
-    port: int,
-    api_key: str | None,
-    hold_seconds: float,
-    hold_requests: int,
-    admin_port: int | None,
-    compiler_address: str,
     namespace: str | None,
     workers: tuple[str, ...],
     tool_format: str | None,
     drain_seconds: float,
-    log_level: str,
+    process: flags.Process,
+    **http_settings: Any,
 ) -> None:
     """Serve the HTTP API in front of a compiler and workers."""
     if bool(namespace) == bool(workers):
         raise click.UsageError("Give either --namespace or --worker.")
     if namespace and tool_format:
         raise click.UsageError("With --namespace, the tool format is each ModelDeployment's toolFormat.")
-    configure_logging("gateway", log_level)
+    process.start("gateway")
     with needs_extra("gateway"):
         from mortise_common.lifecycle import run_service
         from mortise_gateway.routing.kubernetes import KubernetesDiscovery
-        from mortise_gateway.routing.pool import Hold
         from mortise_gateway.service import serve
         from mortise_gateway.settings import Settings
 
     unnamed = bool(workers) and not any("=" in worker for worker in workers)
-    settings = Settings(host, port, compiler_address, Hold(hold_seconds, hold_requests), admin_port, api_key, unnamed)
+    settings = Settings(**http_settings, any_name=unnamed)
     discovery = KubernetesDiscovery(namespace) if namespace else _fixed(workers, tool_format)
     run_service(partial(serve, settings=settings, discovery=discovery, drain_seconds=drain_seconds))
 

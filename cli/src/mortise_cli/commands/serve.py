@@ -1,5 +1,6 @@
 """`mortise serve`: all the services on one machine."""
 
+import dataclasses
 import os
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,6 @@ from mortise_cli.commands.gateway import http_flags, tool_format
 from mortise_cli.commands.sidecar import checked_url
 from mortise_cli.commands.worker import model_flags
 from mortise_cli.flags import flag, needs_extra
-from mortise_common.logs import configure_logging
 
 _USUAL_KEY_VARIABLE = "UPSTREAM_API_KEY"
 
@@ -31,10 +31,9 @@ _USUAL_KEY_VARIABLE = "UPSTREAM_API_KEY"
 )
 @tool_format
 @http_flags
-@flags.redis_url
 @model_flags
 @flags.drain_seconds
-@flags.log_level
+@flags.gateway_process
 def serve(
     model: str | None,
     config: Path | None,
@@ -44,15 +43,9 @@ def serve(
     provider: str | None,
     upstream_key_variable: str | None,
     tool_format: str | None,
-    host: str,
-    port: int,
-    api_key: str | None,
-    hold_seconds: float,
-    hold_requests: int,
-    redis_url: str | None,
     drain_seconds: float,
-    log_level: str,
-    **model_settings: Any,
+    process: flags.Process,
+    **others: Any,
 ) -> None:
     """Serve MODEL, a hub id or a folder, with a gateway, a compiler and a worker on this machine."""
     if bool(model) == bool(config):
@@ -65,17 +58,20 @@ def serve(
         raise click.UsageError("Give either --vllm-url or --upstream.")
     if not upstream and (provider or upstream_key_variable):
         raise click.UsageError("--provider and --upstream-key-variable need --upstream.")
-    given = {key: value for key, value in model_settings.items() if value not in (None, "auto")}
-    if model and (vllm_url or upstream):
-        usable = {"context_length", "revision"} if vllm_url else {"context_length"}
-        if unused := sorted(given.keys() - usable):
-            raise click.UsageError(f"--{unused[0].replace('_', '-')} is for our own worker: set it on that server.")
-    configure_logging("gateway", log_level)
+    process.start("gateway")
     with needs_extra("gateway" if upstream else "gateway,compiler,sidecar" if vllm_url else "all"):
         from mortise_cli.embedded import manifests
         from mortise_cli.embedded.supervisor import Embedded, supervise
         from mortise_common.lifecycle import run_service
-        from mortise_gateway.routing.pool import Hold
+        from mortise_gateway.settings import Settings
+
+    http = {field.name: others.pop(field.name) for field in dataclasses.fields(Settings) if field.name in others}
+    settings = Settings(**http, any_name=not config)
+    given = {key: value for key, value in others.items() if value not in (None, "auto")}
+    if model and (vllm_url or upstream):
+        usable = {"context_length", "revision"} if vllm_url else {"context_length"}
+        if unused := sorted(given.keys() - usable):
+            raise click.UsageError(f"--{unused[0].replace('_', '-')} is for our own worker: set it on that server.")
 
     fields = _upstream_fields(upstream, provider, upstream_key_variable) if upstream else {}
     fields |= {"engine": "vllm"} if vllm_url else {}
@@ -83,16 +79,12 @@ def serve(
     models = manifests.read(config) if config else [manifests.for_model(model or "", name, tool_format, **fields)]
     if sum(each.spec.engine == "vllm" for each in models) != bool(vllm_url):
         raise click.UsageError("--vllm-url goes with exactly one manifest that has engine: vllm.")
-    variables = given | {"redis_url": redis_url or "", "vllm_url": vllm_url or "", "log_level": log_level}
+    variables = given | {"redis_url": settings.redis_url or "", "vllm_url": vllm_url or ""}
     embedded = Embedded(
         models=models,
-        any_name=not config,
-        host=host,
-        port=port,
-        api_key=api_key,
-        hold=Hold(hold_seconds, hold_requests),
+        settings=settings,
         drain_seconds=drain_seconds,
-        variables={f"MORTISE_{key.upper()}": str(value) for key, value in variables.items()},
+        variables={f"MORTISE_{key.upper()}": str(value) for key, value in variables.items()} | process.variables(),
     )
     run_service(partial(supervise, embedded=embedded))
 

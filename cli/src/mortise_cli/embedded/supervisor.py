@@ -8,15 +8,15 @@ import signal
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import click
 
 from mortise_cli.embedded.child import Child
 from mortise_common.errors import RequestError, StartupError
 from mortise_common.spec import ModelDeployment, worker_environment
+from mortise_common.telemetry import metrics
 from mortise_gateway.routing.discovery import Deployment, FixedDiscovery
-from mortise_gateway.routing.pool import Hold
 from mortise_gateway.service import RunningGateway, run_gateway
 from mortise_gateway.settings import Settings
 
@@ -29,11 +29,7 @@ _LONGEST_FOLDER = 64
 @dataclass(frozen=True)
 class Embedded:
     models: Sequence[ModelDeployment]
-    any_name: bool
-    host: str
-    port: int
-    api_key: str | None
-    hold: Hold
+    settings: Settings
     drain_seconds: float
     # For every child. They override the manifests.
     variables: Mapping[str, str]
@@ -61,19 +57,22 @@ async def _serve(stopping: asyncio.Event, embedded: Embedded, sockets: str) -> N
             continue
         deployments.append(Deployment(name, spec, frozenset([address]), int(time.time())))
         variables = worker_environment(spec) | {each.name: each.value for each in spec.env if each.value is not None}
-        variables |= {**embedded.variables, "MORTISE_LISTEN": address, "MORTISE_COMPILER_ADDRESS": compiler}
+        variables |= {
+            **embedded.variables,
+            **_listening(address),
+            "MORTISE_NAME": name,
+            "MORTISE_COMPILER_ADDRESS": compiler,
+        }
         command = "sidecar" if spec.engine == "vllm" else "worker"
         children.append(Child(f"{command} of {name}", command, variables))
     if children:
-        children.insert(0, Child("compiler", "compiler", {**embedded.variables, "MORTISE_LISTEN": compiler}))
+        children.insert(0, Child("compiler", "compiler", {**embedded.variables, **_listening(compiler)}))
 
     # Someone at a terminal wants it to stop now; a service manager wants no request lost.
     interrupted = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGINT, interrupted.set)
 
-    settings = Settings(
-        embedded.host, embedded.port, compiler, embedded.hold, api_key=embedded.api_key, any_name=embedded.any_name
-    )
+    settings = replace(embedded.settings, compiler_address=compiler)
     async with run_gateway(settings, FixedDiscovery(deployments)) as gateway, asyncio.TaskGroup() as tasks:
         announcing = tasks.create_task(_announce_when_ready(gateway, embedded))
         running = [announcing, *(tasks.create_task(child.keep_running(announcing.done)) for child in children)]
@@ -86,6 +85,12 @@ async def _serve(stopping: asyncio.Event, embedded: Embedded, sockets: str) -> N
         await gateway.drain(0)
         for task in (*running, *endings):
             task.cancel()
+
+
+def _listening(address: str) -> dict[str, str]:
+    """A child's variables for its sockets. The gateway adds its metrics to its own."""
+    metrics.children.append(socket := f"{address.removeprefix('unix:')}-m")
+    return {"MORTISE_LISTEN": address, "MORTISE_METRICS_SOCKET": socket}
 
 
 async def _drain_when(stopping: asyncio.Event, gateway: RunningGateway, seconds: float) -> None:
@@ -105,7 +110,8 @@ async def _warm_up(gateway: RunningGateway, models: Sequence[ModelDeployment]) -
 
 async def _announce_when_ready(gateway: RunningGateway, embedded: Embedded) -> None:
     await gateway.catalog.wait_until_ready()
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(embedded.host, embedded.host)
+    settings = embedded.settings
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{gateway.port}/v1"
     schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     body = {
@@ -113,6 +119,7 @@ async def _announce_when_ready(gateway: RunningGateway, embedded: Embedded) -> N
         "messages": [{"role": "user", "content": "What is the capital of France?"}],
         "response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
     }
-    key = ' -H "Authorization: Bearer $OPENAI_API_KEY"' if embedded.api_key else ""
+    key = ' -H "Authorization: Bearer $OPENAI_API_KEY"' if settings.api_key or settings.api_keys_file else ""
     command = f"curl {url}/chat/completions{key} -d {shlex.quote(json.dumps(body))}"
     click.echo(f"\nMortise is ready at {url}. Try:\n\n  {command}\n")
+    click.echo(f"The playground is at {url.removesuffix('v1')}\n")

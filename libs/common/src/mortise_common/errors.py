@@ -54,6 +54,11 @@ class BodyTooLargeError(InvalidRequestError):
     code = "body_too_large"
 
 
+class HeadersTooLargeError(InvalidRequestError):
+    status = 431
+    code = "headers_too_large"
+
+
 class AuthenticationError(RequestError):
     status = 401
     code = "invalid_api_key"
@@ -74,6 +79,11 @@ class WrongMethodError(RequestError):
     code = "method_not_allowed"
 
 
+class SlowUploadError(RequestError):
+    status = 408
+    code = "upload_timeout"
+
+
 class ConstraintUnsatisfiedError(RequestError):
     status = 422
     code = "constraint_unsatisfied"
@@ -84,6 +94,18 @@ class OverloadedError(RequestError):
     code = "overloaded"
 
 
+class RateLimitError(RequestError):
+    """A key has used up its `kind`: requests or tokens. Without `retry_after`, waiting will not help."""
+
+    status = 429
+    code = "rate_limit_exceeded"
+
+    def __init__(self, message: str, kind: str = "requests", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+
+
 class UpstreamError(RequestError):
     status = 502
     code = "upstream_error"
@@ -92,3 +114,8 @@ class UpstreamError(RequestError):
 class UnavailableError(RequestError):
     status = 503
     code = "unavailable"
+
+
+class OutOfTimeError(RequestError):
+    status = 504
+    code = "request_timeout"

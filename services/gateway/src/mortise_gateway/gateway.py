@@ -1,10 +1,13 @@
 """The parts of a running gateway, which all its routes share."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from mortise_common.shares import Shares
+from mortise_gateway.access.keys import Keyring
+from mortise_gateway.access.ledger import Ledger
+from mortise_gateway.access.rates import Rates
 from mortise_gateway.backends.backend import Backend
 from mortise_gateway.backends.workers import WorkersBackend
 from mortise_gateway.background import Background
@@ -19,12 +22,16 @@ from mortise_gateway.upstreams.backend import UpstreamBackend
 @dataclass(frozen=True)
 class Gateway:
     catalog: Catalog
-    # Set when the time to drain is over: what is still running ends in an error that the client can see.
-    giving_up: asyncio.Event = field(default_factory=asyncio.Event)
+    keyring: Keyring
+    rates: Rates
+    # The places for choices in flight.
+    shares: Shares
 
 
 @asynccontextmanager
 async def open_gateway(settings: Settings, discovery: Discovery) -> AsyncIterator[Gateway]:
+    keyring = Keyring(settings.api_key, settings.api_keys_file)
+    ledger = Ledger(settings.redis_url) if settings.redis_url and settings.api_keys_file else None
     background = Background()
     grammars = Grammars(settings.compiler_address, background)
 
@@ -34,8 +41,10 @@ async def open_gateway(settings: Settings, discovery: Discovery) -> AsyncIterato
         return WorkersBackend(Pool(deployment, settings.hold, discovery.wake, background), grammars)
 
     catalog = Catalog(discovery, backend_for, any_name=settings.any_name)
+    if ledger:
+        background.start(ledger.run())
     try:
-        yield Gateway(catalog)
+        yield Gateway(catalog, keyring, Rates(ledger), Shares(settings.max_in_flight))
     finally:
         catalog.close()
         await background.close()

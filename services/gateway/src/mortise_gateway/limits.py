@@ -1,5 +1,6 @@
 """Limits on a request, each above what people really send. The manual's table of limits follows this file."""
 
+HEADER_BYTES = 64 * 2**10
 BODY_BYTES = 16 * 2**20
 MESSAGES = 8192
 TOOLS = 512

@@ -1,6 +1,6 @@
 """The one checked request. Every dialect decodes into it, and nothing behind the dialects sees a wire form."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -110,3 +110,11 @@ class Request:
     spacing: Spacing | None = None
     # Work that grows with its size is to be kept off the event loop.
     large: bool = False
+    # Stands for the client's key: cached prefixes are shared, and queues are divided, by it.
+    cache_salt: str = ""
+    # Is told of tokens as they are used, so that a reply that never finishes counts against its key too.
+    spend: Callable[[int], None] = field(default=lambda _tokens: None, compare=False)
+
+    @property
+    def choices(self) -> int:
+        return len(self.prompts) * self.choices_per_prompt

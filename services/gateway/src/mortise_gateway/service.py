@@ -1,21 +1,29 @@
 """The gateway process: its listeners, and how it drains."""
 
 import asyncio
+import ipaddress
+import logging
 import os
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
+from functools import partial
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from mortise_common.errors import StartupError
+from mortise_common import credentials
+from mortise_common.errors import StartupError, UnavailableError
 from mortise_gateway.gateway import Gateway, open_gateway
 from mortise_gateway.http.app import admin_app, public_app
 from mortise_gateway.http.body import parse_json
+from mortise_gateway.http.connection import Connection
 from mortise_gateway.preflight import PreflightRequest
 from mortise_gateway.routing.discovery import Discovery
 from mortise_gateway.settings import Settings
+
+log = logging.getLogger(__name__)
 
 # Longer than a proxy keeps an idle connection, or it would now and then send a request into one that is closing.
 _KEEP_ALIVE_SECONDS = 620
@@ -24,9 +32,10 @@ _BACKLOG = 4096
 
 
 class _Listener(uvicorn.Server):
-    def __init__(self, app: ASGIApp) -> None:
+    def __init__(self, app: ASGIApp, client_seconds: float, tls: ssl.SSLContext | None = None) -> None:
         config = uvicorn.Config(
             app,
+            http=partial(Connection, client_seconds=client_seconds),  # type: ignore[arg-type]
             lifespan="off",
             ws="none",
             log_config=None,
@@ -36,7 +45,15 @@ class _Listener(uvicorn.Server):
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
+        config.load()
+        config.ssl = tls
         super().__init__(config)
+
+    def give_up(self) -> None:
+        """What is still running ends in an error that the client can see."""
+        for connection in self.server_state.connections:
+            assert isinstance(connection, Connection)
+            connection.interrupt(UnavailableError("The server is shutting down."))
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -47,7 +64,6 @@ class RunningGateway:
     def __init__(self, gateway: Gateway, port: int, listeners: dict[_Listener, asyncio.Task[None]]) -> None:
         self.catalog = gateway.catalog
         self.port = port
-        self._gateway = gateway
         self._listeners = listeners
 
     async def warm_up(self, model: str, entry: str) -> None:
@@ -61,7 +77,8 @@ class RunningGateway:
             listener.should_exit = True
         tasks = self._listeners.values()
         await asyncio.wait(tasks, timeout=seconds)
-        self._gateway.giving_up.set()
+        for listener in self._listeners:
+            listener.give_up()
         await asyncio.wait(tasks, timeout=_LAST_WORDS_SECONDS)
         for task in tasks:
             task.cancel()
@@ -69,22 +86,26 @@ class RunningGateway:
 
 @asynccontextmanager
 async def run_gateway(settings: Settings, discovery: Discovery) -> AsyncIterator[RunningGateway]:
-    """A listener or a discovery that fails takes the process with it, so that it is replaced."""
+    """A listener or a watch that fails takes the process with it, so that it is replaced."""
     # Each call has one text, so the library's thread pool would only add a hand-over.
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     with ExitStack() as sockets:
         public = sockets.enter_context(_bind(settings.host, settings.port))
         admin = sockets.enter_context(_bind(settings.host, settings.admin_port)) if settings.admin_port else None
         async with open_gateway(settings, discovery) as gateway, asyncio.TaskGroup() as tasks:
-            following = tasks.create_task(gateway.catalog.follow())
-            listeners = {_Listener(public_app(gateway, settings.api_key)): public}
+            if not gateway.keyring.required and not ipaddress.ip_address(public.getsockname()[0]).is_loopback:
+                log.warning("Anyone who can reach %s may use it: set --api-key or --api-keys-file.", settings.host)
+            following = [tasks.create_task(each.follow()) for each in (gateway.catalog, gateway.keyring)]
+            listeners = {_Listener(public_app(gateway, settings), settings.client_seconds): public}
             if admin:
-                listeners[_Listener(admin_app(gateway))] = admin
+                tls = credentials.tls.server_context() if credentials.tls else None
+                listeners[_Listener(admin_app(gateway, settings), settings.client_seconds, tls)] = admin
             serving = {listener: tasks.create_task(listener.serve([bound])) for listener, bound in listeners.items()}
             running = RunningGateway(gateway, public.getsockname()[1], serving)
             yield running
             await running.drain(0)
-            following.cancel()
+            for task in following:
+                task.cancel()
 
 
 async def serve(stopping: asyncio.Event, *, settings: Settings, discovery: Discovery, drain_seconds: float) -> None:

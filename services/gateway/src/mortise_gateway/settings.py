@@ -1,18 +1,29 @@
 """How a gateway is set up."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from mortise_gateway.routing.pool import Hold
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     host: str
     port: int
-    compiler_address: str
-    hold: Hold
-    # For the operator. It asks for no key, so it must not be exposed.
+    api_key: str | None = field(repr=False)
+    api_keys_file: Path | None
+    redis_url: str | None = field(repr=False)
+    hold_seconds: float
+    hold_requests: int
+    max_in_flight: int
+    request_seconds: float
+    client_seconds: float
+    compiler_address: str = ""
+    # For the operator and for metrics. It asks for the service token, and for no key.
     admin_port: int | None = None
-    api_key: str | None = None
     # There is one model, and every name means it.
     any_name: bool = False
+
+    @property
+    def hold(self) -> Hold:
+        return Hold(self.hold_seconds, self.hold_requests)

@@ -27,6 +27,6 @@ async def generate_with_any(
         except (OverloadedError, UnavailableError, UpstreamError) as error:
             if sent or backend is backends[-1]:
                 raise
-            log.warning("%s falls back to another model: %s", reply.model, error)
+            log.warning("%s falls back to another model: %s", reply.model, error.code)
         else:
             return

@@ -10,7 +10,7 @@ from typing import Any
 import pydantic_core
 from typing_extensions import TypedDict
 
-from mortise_common.errors import RequestError
+from mortise_common.errors import RateLimitError, RequestError
 from mortise_gateway.dialects.wire import Wire
 from mortise_gateway.events import Event
 from mortise_gateway.reply import Reply
@@ -34,6 +34,8 @@ class ErrorBody(TypedDict):
 
 def error_body(error: RequestError) -> ErrorBody:
     kind = _ERROR_TYPES.get(error.status, "server_error" if error.status >= 500 else "invalid_request_error")
+    if isinstance(error, RateLimitError):
+        kind = error.kind
     return {"error": {"message": str(error), "type": kind, "param": error.param, "code": error.code}}
 
 

@@ -1,54 +1,75 @@
 """The routes: the public ones, and those for the operator."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NoReturn
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp
 from typing_extensions import TypedDict
 
-from mortise_common.errors import RequestError, UnavailableError, UnknownRouteError, WrongMethodError
-from mortise_gateway.backends.fallbacks import generate_with_any
+from mortise_common import credentials
+from mortise_common.errors import AuthenticationError, UnavailableError, UnknownRouteError, WrongMethodError
+from mortise_gateway import telemetry
+from mortise_gateway.access.places import Places
 from mortise_gateway.dialects.dialect import Dialect
 from mortise_gateway.dialects.registry import DIALECTS
 from mortise_gateway.gateway import Gateway
-from mortise_gateway.http.body import read_body, read_request
+from mortise_gateway.http.body import read_body
 from mortise_gateway.http.description import Description
-from mortise_gateway.http.front import Front
+from mortise_gateway.http.exchange import Exchange
+from mortise_gateway.http.front import Front, Handler
+from mortise_gateway.http.generation import answer
 from mortise_gateway.http.models import ModelCard, ModelList, model_card
-from mortise_gateway.http.replies import GeneratedResponse, as_request_error, error_response, json_response
+from mortise_gateway.http.replies import error_response, json_response
+from mortise_gateway.playground.routes import add_playground, is_playground
 from mortise_gateway.preflight import Preflight, PreflightRequest
-from mortise_gateway.reply import Reply
 from mortise_gateway.schema_inference import InferenceRequest, Inferred, infer_schema
+from mortise_gateway.settings import Settings
 from mortise_gateway.upstreams.backend import UpstreamBackend
+
+_OPEN_PATHS = frozenset(["/health", "/ready", "/metrics", "/docs", "/openapi.json"])
+_OPEN_ADMIN_PATHS = frozenset(["/health", "/ready", "/metrics"])
 
 
 class Health(TypedDict):
     status: str
 
 
-def public_app(gateway: Gateway, api_key: str | None) -> ASGIApp:
+def public_app(gateway: Gateway, settings: Settings) -> ASGIApp:
     app = _new_app()
-    description = Description(app, needs_key=bool(api_key))
-    for dialect in DIALECTS:
-        _add_dialect(app, description, gateway, dialect)
+    description = Description(app, needs_key=gateway.keyring.required)
+    posts = {dialect.path: _add_dialect(app, description, gateway, dialect) for dialect in DIALECTS}
     _add_models(app, description, gateway)
     _add_preflight(app, description, gateway)
     _add_probes(app, description, gateway)
+    add_playground(app)
+    if not settings.admin_port:
+        _add_metrics(app, gateway)
 
     @app.post("/v1/schemas/infer", **description.operation(Inferred, InferenceRequest))
     async def infer_a_schema_from_examples(request: Request) -> Response:
-        return json_response(await asyncio.to_thread(infer_schema, await read_body(request, InferenceRequest)))
+        async with _admitted(gateway, request) as exchange:
+            return json_response(await asyncio.to_thread(infer_schema, await read_body(exchange, InferenceRequest)))
 
-    return Front(app, api_key)
+    def check_key(exchange: Exchange) -> None:
+        if exchange.scope["path"] not in _OPEN_PATHS and not is_playground(exchange.scope):
+            exchange.key = gateway.keyring.identify(exchange.headers.get(b"authorization", b""))
+            exchange.scope["key_name"] = exchange.key.name
+
+    return telemetry.Observed(Front(app, check_key, settings.request_seconds, posts))
 
 
-def admin_app(gateway: Gateway) -> ASGIApp:
+def admin_app(gateway: Gateway, settings: Settings) -> ASGIApp:
     app = _new_app()
-    _add_preflight(app, Description(app, needs_key=False), gateway)
+    description = Description(app, needs_key=False)
+    _add_preflight(app, description, gateway)
+    _add_probes(app, description, gateway)
+    _add_metrics(app, gateway)
 
     @app.get("/load")
     async def requests_in_flight() -> Response:
@@ -66,7 +87,13 @@ def admin_app(gateway: Gateway) -> ASGIApp:
             {"ready": reason == "Reachable", "reason": reason, "message": message, "generation": generation}
         )
 
-    return Front(app, api_key=None)
+    return telemetry.Observed(Front(app, _check_service_token, settings.request_seconds, posts={}))
+
+
+def _check_service_token(exchange: Exchange) -> None:
+    authorization = exchange.headers.get(b"authorization", b"").decode("latin-1")
+    if exchange.scope["path"] not in _OPEN_ADMIN_PATHS and not credentials.accepts(authorization):
+        raise AuthenticationError("The admin port needs the service token: send it as `Authorization: Bearer TOKEN`.")
 
 
 def _new_app() -> FastAPI:
@@ -77,15 +104,18 @@ def _new_app() -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers=dict.fromkeys([RequestError, HTTPException, ClientDisconnect, Exception], _on_error),
+        exception_handlers={HTTPException: _on_wrong_route, Exception: _leave_to_front},
+        # Its own spans would double the gateway's.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
 
 
-async def _on_error(request: Request, error: Exception) -> Response:
-    if isinstance(error, ClientDisconnect):
-        return Response(status_code=400)
-    if not isinstance(error, HTTPException):
-        return error_response(as_request_error(error))
+async def _leave_to_front(_request: Request, error: Exception) -> NoReturn:
+    """Starlette would send a reply of its own first."""
+    raise error
+
+
+async def _on_wrong_route(request: Request, error: HTTPException) -> Response:
     asked = f"{request.method} {request.scope['path'][:256]}"
     if error.status_code == WrongMethodError.status:
         response = error_response(WrongMethodError(f"There is no {asked}: that path takes another method."))
@@ -94,28 +124,34 @@ async def _on_error(request: Request, error: Exception) -> Response:
     return error_response(UnknownRouteError(f"There is no {asked}. A client's base URL ends in /v1; see /docs."))
 
 
-def _add_dialect(app: FastAPI, description: Description, gateway: Gateway, dialect: Dialect) -> None:
-    async def answer(http: Request) -> Response:
-        body, request = await read_request(http, dialect.body)
-        backends = gateway.catalog.with_fallbacks(request.model)
-        reply = Reply(backends[0].deployment.name, len(request.prompts), request.choices_per_prompt)
-        batches = generate_with_any(backends, request, http.scope["request_id"], reply)
-        return GeneratedResponse(batches, body.encoder(reply), gateway.giving_up, stream=request.stream)
+@asynccontextmanager
+async def _admitted(gateway: Gateway, request: Request) -> AsyncIterator[Exchange]:
+    """For work that runs no model: it takes a place, and counts as a request."""
+    exchange = Exchange.of(request.scope)
+    with Places(gateway.shares, exchange.key):
+        if exchange.key.rates:
+            exchange.tab = gateway.rates.tab(exchange.key)
+            await exchange.tab.open()
+        yield exchange
 
+
+def _add_dialect(app: FastAPI, description: Description, gateway: Gateway, dialect: Dialect) -> Handler:
+    """The front calls the handler itself. The route describes it, and refuses other methods."""
     operation = description.operation(dialect.whole, dialect.body, streams=dialect.streams)
     name = dialect.path.removeprefix("/v1").strip("/").replace("/", "_") or "root"
-    app.add_api_route(dialect.path, answer, methods=["POST"], name=name, summary=dialect.summary, **operation)
+    app.add_api_route(dialect.path, lambda: None, methods=["POST"], name=name, summary=dialect.summary, **operation)
+    return partial(answer, gateway, dialect)
 
 
 def _add_models(app: FastAPI, description: Description, gateway: Gateway) -> None:
     @app.get("/v1/models", **description.operation(ModelList))
-    async def list_models() -> Response:
-        cards = [model_card(name, backend) for name, backend in gateway.catalog.by_name.items()]
-        return json_response(ModelList(object="list", data=cards))
+    async def list_models(request: Request) -> Response:
+        usable = gateway.catalog.usable(Exchange.of(request.scope).key.models)
+        return json_response(ModelList(object="list", data=[model_card(*each) for each in usable.items()]))
 
     @app.get("/v1/models/{model:path}", **description.operation(ModelCard))
-    async def describe_a_model(model: str) -> Response:
-        backend = gateway.catalog.resolve(model)
+    async def describe_a_model(request: Request, model: str) -> Response:
+        backend = gateway.catalog.resolve(model, Exchange.of(request.scope).key.models)
         return json_response(
             model_card(model if model in gateway.catalog.by_name else backend.deployment.name, backend)
         )
@@ -124,8 +160,15 @@ def _add_models(app: FastAPI, description: Description, gateway: Gateway) -> Non
 def _add_preflight(app: FastAPI, description: Description, gateway: Gateway) -> None:
     @app.post("/v1/grammars", **description.operation(Preflight, PreflightRequest))
     async def compile_a_constraint(request: Request) -> Response:
-        body = await read_body(request, PreflightRequest)
-        return json_response(await gateway.catalog.resolve(body.model).preflight(body.request(), body.samples))
+        async with _admitted(gateway, request) as exchange:
+            body = await read_body(exchange, PreflightRequest)
+            backend = gateway.catalog.resolve(body.model, exchange.key.models)
+            telemetry.note_model(backend.deployment.name)
+            return json_response(await backend.preflight(body.request(), body.samples))
+
+
+def _add_metrics(app: FastAPI, gateway: Gateway) -> None:
+    app.add_route("/metrics", telemetry.metrics_endpoint(gateway.catalog), include_in_schema=False)
 
 
 def _add_probes(app: FastAPI, description: Description, gateway: Gateway) -> None:

@@ -5,14 +5,15 @@ from dataclasses import replace
 from typing import TypeVar
 
 from pydantic_core import from_json
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect
 
 from mortise_common.errors import BodyTooLargeError, InvalidRequestError
 from mortise_gateway import limits
 from mortise_gateway.background import in_thread_if
 from mortise_gateway.dialects.dialect import Body
 from mortise_gateway.dialects.wire import Wire
-from mortise_gateway.request import Request as CheckedRequest
+from mortise_gateway.http.exchange import Exchange
+from mortise_gateway.request import Request
 
 Fields = TypeVar("Fields", bound=Wire)
 
@@ -20,34 +21,36 @@ Fields = TypeVar("Fields", bound=Wire)
 _LARGE_BYTES = 16 * 2**10
 
 
-async def read_body(request: Request, kind: type[Fields]) -> Fields:
-    data = await _receive(request)
+async def read_body(exchange: Exchange, kind: type[Fields]) -> Fields:
+    data = await _receive(exchange)
     return await in_thread_if(len(data) > _LARGE_BYTES, lambda: kind.read(parse_json(data)))
 
 
-async def read_request(http: Request, kind: type[Body]) -> tuple[Body, CheckedRequest]:
-    data = await _receive(http)
+async def read_request(exchange: Exchange, kind: type[Body]) -> tuple[Body, Request]:
+    data = await _receive(exchange)
     large = len(data) > _LARGE_BYTES
 
-    def decode() -> tuple[Body, CheckedRequest]:
+    def decode() -> tuple[Body, Request]:
         body = kind.read(parse_json(data))
         return body, replace(body.request(), large=True) if large else body.request()
 
     return await in_thread_if(large, decode)
 
 
-async def _receive(request: Request) -> bytearray:
-    if (encoding := request.headers.get("content-encoding", "identity").lower()) != "identity":
+async def _receive(exchange: Exchange) -> bytearray:
+    if (encoding := exchange.headers.get(b"content-encoding", b"identity").decode("latin-1").lower()) != "identity":
         raise InvalidRequestError(f"The content encoding {encoding[:32]!r} is not supported: send plain JSON.")
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > limits.BODY_BYTES:
+    declared = exchange.headers.get(b"content-length", b"").lstrip(b"0")
+    if declared.isdigit() and int(declared) > limits.BODY_BYTES:
         raise _too_large()
     data = bytearray()
-    async for piece in request.stream():
-        data += piece
+    while (message := await exchange.receive())["type"] == "http.request":
+        data += message["body"]
         if len(data) > limits.BODY_BYTES:
             raise _too_large()
-    return data
+        if not message["more_body"]:
+            return data
+    raise ClientDisconnect
 
 
 def parse_json(data: bytes | bytearray) -> object:

@@ -10,16 +10,24 @@ from mortise_gateway.dialects.dialect import ErrorBody
 from mortise_gateway.dialects.wire import Wire
 
 _REFERENCE = "#/components/schemas/{model}"
-_STREAM = {"text/event-stream": {"schema": {"type": "string", "description": "Server-sent events, each with JSON."}}}
+_EVENT = {
+    "type": "object",
+    "description": "Each server-sent event. Its data is JSON, or [DONE].",
+    "properties": {"event": {"type": "string"}, "data": {"type": "string"}},
+}
+_STREAM = {"text/event-stream": {"schema": _EVENT}}
 _ERRORS = {
     400: "The request is at fault. The message names the field.",
     401: "The API key is missing or wrong.",
     404: "There is no such model.",
+    408: "The request arrived too slowly.",
     413: "The body is too large.",
     422: "The model's output could not be made valid.",
-    429: "The workers' queues are full.",
+    429: "The key's rate limit is reached, or the queues are full. See `Retry-After`.",
+    431: "The URL and headers are too large.",
     502: "The model's upstream failed.",
     503: "The model has no worker, or the compiler cannot be reached.",
+    504: "The request took too long.",
 }
 
 
@@ -35,7 +43,7 @@ class Description:
         success: dict[str, Any] = {"description": "The reply."}
         success |= {"model": reply} if reply else {}
         success |= {"content": _STREAM} if streams else {}
-        statuses = _ERRORS if body else (401, 404, 503)
+        statuses = _ERRORS if body else (401, 404, 431, 503)
         errors = {status: {"model": ErrorBody, "description": _ERRORS[status]} for status in statuses}
         arguments: dict[str, Any] = {"responses": {200: success, **errors}, "response_model": None}
         if body:

@@ -1,45 +1,57 @@
-"""What every request passes first: its path is tidied, its key is checked, and it gets an id."""
+"""What every request passes first and last: its key is checked, its time is bounded, and its failure gets a reply."""
 
-import hmac
-import re
+from collections.abc import Awaitable, Callable, Mapping
 
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mortise_common.errors import AuthenticationError
-from mortise_gateway.dialects.dialect import new_id
-from mortise_gateway.http.replies import error_response
+from mortise_common.errors import RequestError
+from mortise_gateway import limits, telemetry
+from mortise_gateway.http.connection import Connection, headers_too_large
+from mortise_gateway.http.exchange import Exchange
+from mortise_gateway.http.replies import as_request_error, error_response
 
-_OPEN_PATHS = frozenset(["/health", "/ready", "/docs", "/openapi.json"])
-_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+Handler = Callable[[Exchange], Awaitable[None]]
 
 
 class Front:
-    def __init__(self, app: ASGIApp, api_key: str | None) -> None:
+    def __init__(
+        self, app: ASGIApp, authorise: Callable[[Exchange], None], seconds: float, posts: Mapping[str, Handler]
+    ) -> None:
+        """A POST to a path in `posts` does not go through `app`."""
         self._app = app
-        self._api_key = api_key.encode() if api_key else None
+        self._authorise = authorise
+        self._seconds = seconds
+        self._posts = posts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # A base URL with a trailing slash leaves two in the path, and a redirect would lose the body in some clients.
-        scope["path"] = "/" + "/".join(filter(None, scope["path"].split("/")))
-        headers = Headers(scope=scope)
-        given_id = headers.get("x-request-id", "")
-        request_id = scope["request_id"] = given_id if _REQUEST_ID.fullmatch(given_id) else new_id("req_")
+        exchange = Exchange(scope, receive, send)
+        try:
+            if _head_bytes(scope) > limits.HEADER_BYTES:
+                raise headers_too_large()
+            self._authorise(exchange)
+            async with Connection.of(scope).serving(self._seconds):
+                if scope["method"] == "POST" and (handler := self._posts.get(scope["path"])):
+                    await handler(exchange)
+                else:
+                    await self._app(scope, receive, exchange.send)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            await _fail(exchange, as_request_error(error))
 
-        async def send_with_id(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
-            await send(message)
 
-        refusal = None if scope["path"] in _OPEN_PATHS else self._refusal(headers)
-        await (error_response(refusal) if refusal else self._app)(scope, receive, send_with_id)
+def _head_bytes(scope: Scope) -> int:
+    url = len(scope["raw_path"]) + len(scope["query_string"])
+    return url + sum(len(name) + len(value) for name, value in scope["headers"])
 
-    def _refusal(self, headers: Headers) -> AuthenticationError | None:
-        if self._api_key is None:
-            return None
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            return AuthenticationError("This server needs an API key: send it as `Authorization: Bearer KEY`.")
-        if not hmac.compare_digest(key.strip().encode("latin-1"), self._api_key):
-            return AuthenticationError("The API key is not valid.")
-        return None
+
+async def _fail(exchange: Exchange, error: RequestError) -> None:
+    if not exchange.replying:
+        await error_response(error)(exchange.scope, exchange.receive, exchange.send)
+        return
+    telemetry.note_error(error)
+    if exchange.last_words:
+        await exchange.send_body(exchange.last_words(error), more=False)
+    else:
+        Connection.of(exchange.scope).abort()

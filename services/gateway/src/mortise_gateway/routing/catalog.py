@@ -1,7 +1,7 @@
 """All models, by name and by alias."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Set
 
 from mortise_common.errors import InvalidRequestError, UnavailableError, UnknownModelError
 from mortise_gateway.backends.backend import Backend
@@ -34,23 +34,39 @@ class Catalog:
         while not self.ready:  # noqa: ASYNC110 - readiness is spread over the backends, and this is only for start-up
             await asyncio.sleep(0.02)
 
-    def resolve(self, name: str | None) -> Backend:
+    def usable(self, allowed: Set[str] | None) -> dict[str, Backend]:
+        """By name and by alias. To allow one name of a model is to allow the model."""
+        if allowed is None:
+            return self.by_name
+        backends = {self.by_name[name] for name in allowed if name in self.by_name}
+        return {name: backend for name, backend in self.by_name.items() if backend in backends}
+
+    def resolve(self, name: str | None, allowed: Set[str] | None = None) -> Backend:
+        """A model that is not `allowed` is treated as one that does not exist."""
         if not self._listed:
             raise UnavailableError("The gateway is starting, and has not listed its models yet.")
-        if name in self.by_name:
-            return self.by_name[name]
-        if len(self.backends) == 1 and (self._any_name or name is None):
-            return next(iter(self.backends.values()))
-        known = f"The models are: {', '.join(sorted(self.by_name))}." if self.by_name else "No model is deployed."
+        usable = self.usable(allowed)
+        if name in usable:
+            return usable[name]
+        if (self._any_name or name is None) and len(backends := set(usable.values())) == 1:
+            return backends.pop()
+        names = ", ".join(sorted(usable))
+        if allowed is None:
+            known = f"The models are: {names}." if names else "No model is deployed."
+        else:
+            known = f"This key may use: {names}." if names else "This key may use no model that is deployed."
         if name is None:
             raise InvalidRequestError(f"model: is required. {known}", "model")
-        raise UnknownModelError(f"There is no model {name[:256]!r}. {known}", "model")
+        scope = "" if allowed is None else " for this key"
+        raise UnknownModelError(f"There is no model {name[:256]!r}{scope}. {known}", "model")
 
-    def with_fallbacks(self, name: str | None) -> list[Backend]:
+    def with_fallbacks(self, name: str | None, allowed: Set[str] | None = None) -> list[Backend]:
         """A fallback's own are not followed, so there can be no circle."""
-        first = self.resolve(name)
-        others = (self.by_name[other] for other in first.deployment.spec.fallbacks if other in self.by_name)
-        return list(dict.fromkeys([first, *others]))
+        first = self.resolve(name, allowed)
+        if not (fallbacks := first.deployment.spec.fallbacks):
+            return [first]
+        usable = self.usable(allowed)
+        return list(dict.fromkeys([first, *(usable[other] for other in fallbacks if other in usable)]))
 
     def close(self) -> None:
         self._update([])

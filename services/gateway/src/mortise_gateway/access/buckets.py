@@ -1,0 +1,91 @@
+"""What a key has used of its limits, as this replica knows it.
+
+A bucket holds a minute's allowance and drains evenly, so there is no window at whose edge twice the limit gets through.
+It may overflow, when a reply turns out longer than was reserved: the key then waits until the debt has drained.
+"""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Ask(NamedTuple):
+    """The room that a request needs to be let in, and what it then takes, which may be more."""
+
+    needed: int
+    taken: int
+
+
+Asks = Mapping[str, Ask]
+
+
+@dataclass
+class Bucket:
+    limit: int
+    # Counted here, and not sent to Redis yet.
+    unsent: float = 0.0
+    _level: float = 0.0
+    _at: float = field(default_factory=time.monotonic)
+
+    @property
+    def used(self) -> float:
+        return max(0.0, self._level - (time.monotonic() - self._at) * self.limit / 60)
+
+    def set(self, used: float) -> None:
+        self._level, self._at = max(0.0, used), time.monotonic()
+
+    def add(self, amount: float) -> None:
+        self.set(self.used + amount)
+        self.unsent += amount
+
+    def seconds_until_room(self, needed: int) -> float:
+        return max(0.0, self.used + needed - self.limit) * 60 / self.limit
+
+
+@dataclass(eq=False)
+class Account:
+    name: str
+    buckets: dict[str, Bucket] = field(default_factory=dict)
+    # Redis has missed some of what was counted here.
+    ahead_of_redis: bool = False
+
+    def set_limits(self, rates: Mapping[str, int]) -> None:
+        self.buckets = {kind: self.buckets.get(kind) or Bucket(limit) for kind, limit in rates.items()}
+        for kind, bucket in self.buckets.items():
+            bucket.limit = rates[kind]
+
+    def take(self, asks: Asks) -> bool:
+        """All or nothing: a refused request costs none of either."""
+        if any(self.waits(asks).values()):
+            return False
+        for kind, ask in asks.items():
+            self.add(kind, ask.taken)
+        return True
+
+    def add(self, kind: str, amount: float) -> None:
+        if bucket := self.buckets.get(kind):
+            bucket.add(amount)
+
+    def waits(self, asks: Asks) -> dict[str, float]:
+        return {kind: each.seconds_until_room(asks[kind].needed) for kind, each in self.buckets.items() if kind in asks}
+
+    def headers(self) -> dict[str, str]:
+        """As OpenAI's. The reset is the time until the whole allowance is back."""
+        headers = {}
+        for kind, bucket in self.buckets.items():
+            used = bucket.used
+            headers[f"x-ratelimit-limit-{kind}"] = str(bucket.limit)
+            headers[f"x-ratelimit-remaining-{kind}"] = str(max(0, math.floor(bucket.limit - used)))
+            headers[f"x-ratelimit-reset-{kind}"] = duration(used * 60 / bucket.limit)
+        return headers
+
+
+def duration(seconds: float) -> str:
+    """As Go writes one: 20ms, 1.5s, 6m0s."""
+    milliseconds = math.ceil(seconds * 1000)
+    if 0 < milliseconds < 1000:
+        return f"{milliseconds}ms"
+    minutes, rest = divmod(milliseconds, 60_000)
+    return f"{minutes}m{rest / 1000:g}s" if minutes else f"{rest / 1000:g}s"

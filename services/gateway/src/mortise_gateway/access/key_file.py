@@ -1,0 +1,132 @@
+"""The file of API keys. A message about it gives a line and a field, and never what was written there."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+
+from mortise_common.files import Document, FileError, likely, parse_documents, read_text
+from mortise_common.files.fields import validated
+from mortise_common.manifest import Manifest
+
+KeyFiles = dict[Path, str]
+
+# What a mounted Secret may hold: the list, or a single key and nothing else.
+_LIST, _BARE_KEY = "keys.yaml", "api-key"
+_FIELDS = ("name", "key", "models", "requestsPerMinute", "tokensPerMinute")
+_SHAPE = "it must have a list under `keys:`, with `key:` in each entry"
+_WORD = re.compile(r"""[^\s:,\[\]{}"'*&!]{3,}""")
+
+
+def _sendable(key: str) -> str:
+    if not re.fullmatch(r"[!-~]+", key):
+        raise ValueError("must be ASCII letters, digits and punctuation, without spaces")
+    return key
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+_Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Rate = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_not_boolean)]
+
+
+class Entry(Manifest):
+    key: Annotated[_Text, AfterValidator(_sendable), Field(repr=False)]
+    name: Annotated[_Text, StringConstraints(max_length=128)] | None = None
+    models: list[_Text] | None = None
+    requests_per_minute: _Rate | None = None
+    tokens_per_minute: _Rate | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _models_are_meant(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("models", []) is None:
+            raise ValueError("models is empty: write [] for no model, or leave it out for all of them")
+        return fields
+
+
+class _KeyList(Manifest):
+    keys: list[Entry] = Field(default=[])
+
+
+def read_files(path: Path) -> KeyFiles:
+    if not path.is_dir():
+        return {path: read_text(path)}
+    if not (present := [path / name for name in (_BARE_KEY, _LIST) if (path / name).exists()]):
+        raise FileError(str(path), None, f"the folder has neither {_LIST} nor {_BARE_KEY}")
+    return {file: read_text(file) for file in present}
+
+
+def entries_of(files: KeyFiles) -> list[Entry]:
+    return [
+        entry for file, text in files.items() for entry in (_bare if file.name == _BARE_KEY else _listed)(file, text)
+    ]
+
+
+def _bare(file: Path, text: str) -> list[Entry]:
+    try:
+        return [Entry(name="default", key=_sendable(text.strip()))]
+    except ValueError:
+        raise FileError(str(file), None, "it must hold one key, in ASCII and without spaces") from None
+
+
+def _listed(file: Path, text: str) -> list[Entry]:
+    document = _parse(file, text)
+    _check_fields(document)
+    entries = validated(document, _KeyList).keys
+    by_key: dict[str, int] = {}
+    by_name: dict[str, Entry] = {}
+    for index, entry in enumerate(entries):
+        if (first := by_key.setdefault(entry.key, index)) != index:
+            raise document.error(f"keys.{index} has the same key as keys.{first}", "keys", index, "key")
+        if entry.name == entry.key:
+            raise document.error(f"keys.{index}: the name is logged, so it must not be the key", "keys", index, "name")
+        if entry.name and _rates(by_name.setdefault(entry.name, entry)) != _rates(entry):
+            problem = f"keys.{index} shares its name, and so its counts, with a key that has other limits"
+            raise document.error(problem, "keys", index, "name")
+    return entries
+
+
+def _rates(entry: Entry) -> tuple[int | None, int | None]:
+    return entry.requests_per_minute, entry.tokens_per_minute
+
+
+def _parse(file: Path, text: str) -> Document:
+    try:
+        documents = parse_documents(text, str(file))
+    except FileError as error:
+        # A parser quotes what it stumbles on, such as a key that begins with * or !.
+        written = {
+            word for line in text.split("\n") if not line.lstrip().startswith("#") for word in _WORD.findall(line)
+        }
+        problem = re.sub(r"'\S{3,}'|!\S+", lambda found: _unless_field(found[0]), error.problem)
+        problem = _WORD.sub(lambda found: _unless_field(found[0]) if found[0] in written else found[0], problem)
+        raise FileError(str(file), error.line, problem) from None
+    if not documents:
+        raise FileError(str(file), None, "it is empty. To refuse every request, write `keys: []`")
+    if len(documents) > 1:
+        raise documents[1].error("a second document starts here, but the file must have one")
+    return documents[0]
+
+
+def _unless_field(word: str) -> str:
+    return word if word.strip("'") in ("keys", *_FIELDS) else "(not shown)"
+
+
+def _check_fields(document: Document) -> None:
+    """The shared check names an unknown field, and in `sk-123: alice` that name is the key."""
+    value = document.value
+    if not isinstance(value, dict) or "keys" not in value or not isinstance(value["keys"], list | None):
+        raise document.error(_SHAPE)
+    for name in value.keys() - {"keys"}:
+        raise document.error("there is a field beside `keys`", name)
+    for index, entry in enumerate(value["keys"] or []):
+        for name in entry if isinstance(entry, dict) else ():
+            if name not in _FIELDS:
+                advice = f"did you mean {meant}?" if (meant := likely(name, _FIELDS)) else f"use {', '.join(_FIELDS)}"
+                raise document.error(f"keys.{index} has an unknown field ({advice})", "keys", index, name)

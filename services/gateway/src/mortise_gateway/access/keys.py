@@ -1,0 +1,106 @@
+"""The API keys in force. They follow their file, and a file that cannot be used changes nothing."""
+
+import asyncio
+import hashlib
+import hmac
+import logging
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mortise_common.errors import AuthenticationError
+from mortise_common.files import FileError
+from mortise_gateway.access.key_file import Entry, KeyFiles, entries_of, read_files
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1
+# A file that is still being written may parse, and lack a key's last characters or its limits.
+_SETTLING_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Key:
+    """Counts and shares go by the name, so they outlast a rotation."""
+
+    name: str
+    cache_salt: str = field(default="", repr=False)
+    models: frozenset[str] | None = None
+    # A minute's "requests" and "tokens", where they are limited.
+    rates: Mapping[str, int] = field(default_factory=dict)
+    secret: bytes = field(default=b"", repr=False)
+
+
+ANYONE = Key("")
+
+
+class Keyring:
+    def __init__(self, api_key: str | None, path: Path | None) -> None:
+        self.required = bool(api_key or path)
+        self._path = path
+        self._fixed = [Entry.model_construct(name="default", key=api_key.strip())] if api_key else []
+        self._pepper = secrets.token_bytes(32)
+        self._files = read_files(path) if path else {}
+        self._keys = self._index(self._files)
+
+    def identify(self, authorization: bytes) -> Key:
+        """Keys are found by a hash that the caller cannot compute, so the time taken tells nothing of them."""
+        if not self.required:
+            return ANYONE
+        scheme, _, rest = authorization.partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise AuthenticationError("This server needs an API key: send it as `Authorization: Bearer KEY`.")
+        key = self._keys.get(self._handle(secret := rest.strip()))
+        if key is None or not hmac.compare_digest(secret, key.secret):
+            raise AuthenticationError("The API key is not valid.")
+        return key
+
+    async def follow(self) -> None:
+        """Compares contents, as the kubelet swaps a link, and an editor may leave size and time as they were."""
+        complaint = None
+        while self._path:
+            await asyncio.sleep(_POLL_SECONDS)
+            try:
+                await self._reread(self._path)
+                complaint = None
+            except FileError as error:
+                if complaint != (complaint := str(error)):
+                    log.error("The API keys stay as they were: %s", complaint)
+
+    async def _reread(self, path: Path) -> None:
+        if (files := await asyncio.to_thread(read_files, path)) == self._files:
+            return
+        await asyncio.sleep(_SETTLING_SECONDS)
+        if files == await asyncio.to_thread(read_files, path):
+            self._files = files
+            self._keys = await asyncio.to_thread(self._index, files)
+
+    def _index(self, files: KeyFiles) -> dict[bytes, Key]:
+        # The file's entry comes last, so that its limits hold for a key that is given both ways.
+        keys = {self._handle(key.secret): key for key in map(_key, [*self._fixed, *entries_of(files)])}
+        if files and keys:
+            log.info("API keys in force: %d", len(keys))
+        elif files:
+            log.warning("%s lists no keys, so every request is refused.", self._path)
+        return keys
+
+    def _handle(self, secret: bytes) -> bytes:
+        return hashlib.blake2b(secret, key=self._pepper, digest_size=16).digest()
+
+
+def _key(entry: Entry) -> Key:
+    secret = entry.key.encode(errors="surrogateescape")
+    rates = {"requests": entry.requests_per_minute, "tokens": entry.tokens_per_minute}
+    return Key(
+        name=entry.name or f"key-{_derived(secret, b'name')[:12]}",
+        cache_salt=_derived(secret, b"cache salt"),
+        models=None if entry.models is None else frozenset(entry.models),
+        rates={kind: limit for kind, limit in rates.items() if limit},
+        secret=secret,
+    )
+
+
+def _derived(secret: bytes, purpose: bytes) -> str:
+    """The same in every replica."""
+    return hmac.new(secret, purpose, "sha256").hexdigest()[:32]

@@ -1,0 +1,172 @@
+"""Keeps the buckets in Redis, so that all gateways count together.
+
+One task sends all that is due in one round trip, in order, and each answer brings the local buckets up to date. While
+Redis is slow or away, requests are judged by those at once, and Redis is told afterwards.
+"""
+
+import asyncio
+import json
+import logging
+import time
+from typing import NamedTuple
+
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import ConnectionError as RedisConnectionError
+
+from mortise_common.errors import StartupError
+from mortise_gateway import telemetry
+from mortise_gateway.access.buckets import Account, Ask, Asks
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 0.05
+_GIVE_UP_SECONDS = 2
+_RETRY_SECONDS = 0.5
+_SECONDS_BETWEEN_WARNINGS = 60
+_NOTHING = Ask(0, 0)
+
+# The clock is Redis's, as the gateways' may differ. A value is sealed with a hash of itself and its name: garbage that
+# read as a large count would refuse requests. A lost or broken value is replaced by what the caller knows.
+_SCRIPT = """
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local buckets, fits, answer = cjson.decode(ARGV[1]), true, {}
+for i, bucket in ipairs(buckets) do
+  local stored = redis.pcall('GET', KEYS[i])
+  local state, level, at, seal = string.match(type(stored) == 'string' and stored or '', '^((%S+) (%d+)) (%x+)$')
+  if state and seal == redis.sha1hex(KEYS[i] .. state) then
+    level = math.max(0, level - math.max(0, now - at) * bucket.limit / 60000)
+    bucket.used = math.max(0, level + bucket.unsent, bucket.ahead and bucket.used or 0)
+  end
+  fits = fits and (bucket.needed == 0 or bucket.used + bucket.needed <= bucket.limit)
+end
+for i, bucket in ipairs(buckets) do
+  local used = bucket.used + (fits and bucket.taken or 0)
+  local state = string.format('%.6f %.0f', used, now)
+  local seconds = string.format('%.0f', 120 + 60 * used / bucket.limit)
+  redis.call('SET', KEYS[i], state .. ' ' .. redis.sha1hex(KEYS[i] .. state), 'EX', seconds)
+  answer[i] = string.format('%.6f', used)
+end
+return {fits and 1 or 0, answer}
+"""
+
+
+class _Entry(NamedTuple):
+    account: Account
+    asks: Asks
+    # Gets None when Redis gives no verdict in time.
+    verdict: asyncio.Future[bool | None] | None = None
+
+
+class Ledger:
+    def __init__(self, url: str) -> None:
+        try:
+            # The one retry replaces a connection that a restart of Redis has closed.
+            self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 1, (RedisConnectionError,)))
+        except ValueError as error:
+            raise StartupError(f"the Redis URL cannot be used: {error}") from None
+        # Redis answered last time, and soon enough to be waited for.
+        self.prompt = False
+        self._asked: list[_Entry] = []
+        self._changed: set[Account] = set()
+        self._due = asyncio.Event()
+        self._quiet_until = 0.0
+
+    async def take(self, account: Account, asks: Asks) -> bool:
+        if self.prompt:
+            loop = asyncio.get_running_loop()
+            verdict: asyncio.Future[bool | None] = loop.create_future()
+            self._asked.append(_Entry(account, asks, verdict))
+            self._due.set()
+            timer = loop.call_later(PATIENCE_SECONDS, _resolve, verdict, None)
+            try:
+                if (taken := await verdict) is not None:
+                    return taken
+            finally:
+                timer.cancel()
+            self.prompt = False
+        self.report(account)
+        return account.take(asks)
+
+    def report(self, account: Account) -> None:
+        """Has what was counted locally sent to Redis."""
+        self._changed.add(account)
+        self._due.set()
+
+    async def run(self) -> None:
+        try:
+            while True:
+                if not await self._round_trip():
+                    await asyncio.sleep(_RETRY_SECONDS)
+                elif not self.prompt and not self._changed:
+                    await asyncio.sleep(PATIENCE_SECONDS)
+                elif not self._asked and not self._changed:
+                    self._due.clear()
+                    await self._due.wait()
+        finally:
+            await self._redis.aclose()
+
+    async def _round_trip(self) -> bool:
+        entries = [entry for entry in self._asked if entry.verdict and not entry.verdict.done()]
+        entries += [_Entry(account, {}) for account in self._changed - {entry.account for entry in entries}]
+        self._asked, self._changed = [], set()
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(_GIVE_UP_SECONDS):
+                await self._send(entries)
+        except Exception as error:  # whatever answers there, and however
+            self.prompt = False
+            telemetry.REDIS_ERRORS.inc()
+            self._warn(str(error).rpartition("caused error: ")[2][:200] or "it does not answer")
+            for entry in entries:
+                entry.account.ahead_of_redis = True
+                self._changed.add(entry.account)
+            for entry in (*entries, *self._asked):
+                _resolve(entry.verdict, None)
+            return False
+        self.prompt = time.monotonic() - began < PATIENCE_SECONDS / 2
+        return True
+
+    async def _send(self, entries: list[_Entry]) -> None:
+        if not entries:
+            await self._redis.ping()
+            return
+        pipeline = self._redis.pipeline(transaction=False)
+        kinds = [list(entry.account.buckets) for entry in entries]
+        for entry in entries:
+            names = [f"mortise:rate:{kind}:{entry.account.name}" for kind in entry.account.buckets]
+            pipeline.eval(_SCRIPT, len(names), *names, _hand_over(entry))
+        for entry, its_kinds, (fits, levels) in zip(entries, kinds, await pipeline.execute(), strict=True):
+            account = entry.account
+            for kind, level in zip(its_kinds, levels, strict=True):
+                if bucket := account.buckets.get(kind):
+                    bucket.set(float(level) + bucket.unsent)
+            if not _resolve(entry.verdict, bool(fits)) and fits:
+                # The request has been judged here since, or has gone.
+                for kind, ask in entry.asks.items():
+                    account.add(kind, -ask.taken)
+                    self.report(account)
+
+    def _warn(self, cause: str) -> None:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            log.warning("Counting rate limits in this replica, without Redis: %s", cause)
+
+
+def _hand_over(entry: _Entry) -> str:
+    account, described = entry.account, []
+    for kind, bucket in account.buckets.items():
+        known = {"limit": bucket.limit, "used": bucket.used, "unsent": bucket.unsent, "ahead": account.ahead_of_redis}
+        described.append(known | entry.asks.get(kind, _NOTHING)._asdict())
+        bucket.unsent = 0.0
+    account.ahead_of_redis = False
+    return json.dumps(described)
+
+
+def _resolve(verdict: asyncio.Future[bool | None] | None, taken: bool | None) -> bool:
+    if verdict is None or verdict.done():
+        return False
+    verdict.set_result(taken)
+    return True

@@ -1,0 +1,169 @@
+"""One client's connection: the limits that uvicorn lacks, and a way to stop the request on it from outside.
+
+A request is stopped by its own deadline, brought forward. So it needs no task to watch for its client leaving.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from typing import Any
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Scope
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from mortise_common.errors import HeadersTooLargeError, OutOfTimeError, RequestError, SlowUploadError
+from mortise_gateway import limits
+from mortise_gateway.dialects.dialect import error_body, to_json
+
+
+def headers_too_large() -> HeadersTooLargeError:
+    return HeadersTooLargeError(f"The URL and headers are larger than the limit of {limits.HEADER_BYTES // 2**10} KiB.")
+
+
+class _Timer:
+    def __init__(self, seconds: float, expire: Callable[[], None]) -> None:
+        self._seconds = seconds
+        self._expire = expire
+        self._handle: asyncio.TimerHandle | None = None
+
+    def start(self) -> None:
+        """One that is running keeps its time."""
+        self._handle = self._handle or asyncio.get_running_loop().call_later(self._seconds, self._expire)
+
+    def stop(self) -> None:
+        if self._handle:
+            self._handle.cancel()
+            self._handle = None
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, *, client_seconds: float, **arguments: Any) -> None:
+        super().__init__(**arguments | {"app_state": {"connection": self}})
+        self._client_seconds = client_seconds
+        self._upload = _Timer(client_seconds, self._end_slow_upload)
+        self._stall = _Timer(client_seconds, self.abort)
+        self._in_head = self._in_body = self._lost = False
+        self._head_bytes = 0
+        self._deadline: asyncio.Timeout | None = None
+        self._interruption: Exception | None = None
+
+    @staticmethod
+    def of(scope: Scope) -> "Connection":
+        connection: Connection = scope["state"]["connection"]
+        return connection
+
+    @asynccontextmanager
+    async def serving(self, seconds: float) -> AsyncIterator[None]:
+        """Cancels its body when the time is up or it is interrupted, and raises the cause."""
+        if self._lost:
+            raise ClientDisconnect
+        self._interruption = None
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                self._deadline = deadline
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            late = OutOfTimeError(f"The request took longer than the limit of {seconds:g} s.")
+            raise self._interruption or late from None
+        finally:
+            if self._deadline is deadline:
+                self._deadline = None
+
+    def interrupt(self, cause: Exception) -> None:
+        if self._deadline and not self._deadline.expired():
+            self._interruption = cause
+            self._deadline.reschedule(0)
+
+    def abort(self) -> None:
+        if self.cycle:
+            self.cycle.disconnected = True  # or uvicorn would log the unfinished reply as a fault
+        self.transport.abort()
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_request()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._lost = True
+        self._unset_keepalive_if_required()
+        self._upload.stop()
+        self._stall.stop()
+        self.interrupt(ClientDisconnect())
+
+    def data_received(self, data: bytes) -> None:
+        continues_head = self._in_head
+        super().data_received(data)
+        if self._in_head or self._in_body:
+            self._upload.start()
+        elif not self._answering:
+            self._await_request()
+        if self._in_head and continues_head:
+            self._head_bytes += len(data)
+            if self._head_bytes > limits.HEADER_BYTES:
+                self._refuse(headers_too_large())
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._in_head, self._head_bytes = True, 0
+
+    def on_headers_complete(self) -> None:
+        self._in_head, self._in_body = False, True
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._in_body = False
+        self._upload.stop()
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self.transport.is_closing() and not self._lost:
+            self._stall.start()  # closing waits until the client has read what is left
+
+    def timeout_keep_alive_handler(self) -> None:
+        super().timeout_keep_alive_handler()
+        self._stall.start()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._stall.start()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if not self.transport.is_closing():
+            self._stall.stop()
+
+    @property
+    def _answering(self) -> bool:
+        return self.cycle is not None and not self.cycle.response_complete
+
+    def _await_request(self) -> None:
+        """Uvicorn times an idle connection only from the end of a reply."""
+        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
+
+    def _end_slow_upload(self) -> None:
+        self._upload.stop()
+        error = SlowUploadError(f"The request took longer to arrive than the limit of {self._client_seconds:g} s.")
+        if self.pipeline or (self._in_head and self._answering):
+            self._upload.start()  # it is behind another request, and is not being read
+        elif self._in_head:
+            self._refuse(error)
+        elif self._answering:
+            self.cycle.keep_alive = False
+            self.interrupt(error)
+        else:
+            self.abort()  # the body of a request that has been refused
+
+    def _refuse(self, error: RequestError) -> None:
+        """For a request that has not reached the application."""
+        if not self._answering and not self.transport.is_closing():
+            body, status = to_json(error_body(error)), HTTPStatus(error.status)
+            head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\nconnection: close\r\n"
+            self.transport.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
+        self.transport.close()
+        self._stall.start()

@@ -1,0 +1,49 @@
+"""One request and its reply."""
+
+import re
+from collections.abc import Callable
+
+from starlette.types import Message, Receive, Scope, Send
+
+from mortise_common.errors import RequestError
+from mortise_gateway.access.keys import ANYONE
+from mortise_gateway.access.rates import Tab
+from mortise_gateway.dialects.dialect import new_id
+
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A base URL with a trailing slash leaves two in the path, and a redirect would lose the body in some clients.
+        scope["path"] = "/" + "/".join(filter(None, scope["path"].split("/")))
+        self.scope = scope
+        self.receive = receive
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        given_id = self.headers.get(b"x-request-id", b"")
+        self.request_id = given_id.decode() if _REQUEST_ID.fullmatch(given_id) else new_id("req_")
+        scope["exchange"], scope["request_id"] = self, self.request_id
+        self.key = ANYONE
+        # Set once the request has been counted against its key's limits.
+        self.tab: Tab | None = None
+        self.replying = False
+        # Set by a stream, whose status has been sent: what ends it with an error.
+        self.last_words: Callable[[RequestError], bytes] | None = None
+        self._send = send
+
+    @staticmethod
+    def of(scope: Scope) -> "Exchange":
+        exchange: Exchange = scope["exchange"]
+        return exchange
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message["headers"] = headers = [*message["headers"], (b"x-request-id", self.request_id.encode())]
+            if self.tab:
+                headers += [(name.encode(), value.encode()) for name, value in self.tab.account.headers().items()]
+        await self._send(message)
+        self.replying = True
+
+    async def send_body(self, body: bytes, *, more: bool) -> None:
+        """Waits while the client is behind, so the connection's buffer holds little more than one `body`."""
+        await self._send({"type": "http.response.body", "body": body, "more_body": more})

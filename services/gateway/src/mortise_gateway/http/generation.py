@@ -1,0 +1,94 @@
+"""The generating routes. They are on every reply's path, so they are plain ASGI, with no framework and no task."""
+
+import time
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from dataclasses import replace
+
+from mortise_common.errors import RequestError
+from mortise_gateway import telemetry
+from mortise_gateway.access.places import Places
+from mortise_gateway.backends.fallbacks import generate_with_any
+from mortise_gateway.dialects.dialect import Chunk, Dialect, Encoder, to_json
+from mortise_gateway.events import Batch
+from mortise_gateway.gateway import Gateway
+from mortise_gateway.http.body import read_request
+from mortise_gateway.http.exchange import Exchange
+from mortise_gateway.reply import Reply
+
+# Proxies close a connection that is silent for a minute, and a call is held back until it is whole.
+_HEARTBEAT_SECONDS = 15
+_PIECE_BYTES = 256 * 2**10
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+async def answer(gateway: Gateway, dialect: Dialect, exchange: Exchange) -> None:
+    """Sends no status until a worker has taken the request, and keeps its places until the client has the reply."""
+    key = exchange.key
+    with Places(gateway.shares, key) as places:
+        body, request = await read_request(exchange, dialect.body)
+        backends = gateway.catalog.with_fallbacks(request.model, key.models)
+        telemetry.note_model(backends[0].deployment.name)
+        if request.choices > 1:
+            places.hold(request.choices)
+        if key.rates:
+            exchange.tab = tab = gateway.rates.tab(key)
+            await tab.open(request, backends[0].facts.context_length if "tokens" in key.rates else None)
+            request = replace(request, spend=tab.spend) if "tokens" in key.rates else request
+        if key.cache_salt:
+            request = replace(request, cache_salt=key.cache_salt)
+
+        reply = Reply(backends[0].deployment.name, len(request.prompts), request.choices_per_prompt)
+        encoder, refused = body.encoder(reply), False
+        batches = telemetry.watch(generate_with_any(backends, request, exchange.request_id, reply), request, reply)
+        try:
+            await (_stream(batches, encoder, exchange) if request.stream else _collect(batches, reply))
+        except RequestError:
+            refused = not exchange.replying
+            raise
+        finally:
+            if exchange.tab:
+                exchange.tab.close(reply, refused=refused)
+        if request.stream:
+            await exchange.send_body(_frames(encoder, encoder.last_chunks()) + encoder.terminator, more=False)
+        else:
+            await _send_whole(to_json(encoder.whole()), exchange)
+
+
+async def _collect(batches: AsyncGenerator[Batch], reply: Reply) -> None:
+    async with aclosing(batches):
+        async for batch in batches:
+            for event in batch:
+                reply.add(event)
+
+
+async def _stream(batches: AsyncGenerator[Batch], encoder: Encoder, exchange: Exchange) -> None:
+    sent_at = time.monotonic()
+    async with aclosing(batches):
+        async for batch in batches:
+            if not exchange.replying:
+                await exchange.send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+                exchange.last_words = lambda error: _frames(encoder, encoder.failure(error)) + encoder.terminator
+            body = b""
+            for event in batch:
+                encoder.reply.add(event)
+                body += _frames(encoder, encoder.chunks(event))
+            if body or time.monotonic() - sent_at > _HEARTBEAT_SECONDS:
+                await exchange.send_body(body or b": working\n\n", more=True)
+                sent_at = time.monotonic()
+
+
+async def _send_whole(body: bytes, exchange: Exchange) -> None:
+    """In pieces, or a client that reads nothing could leave any number of whole replies in the buffers."""
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await exchange.send({"type": "http.response.start", "status": 200, "headers": headers})
+    for start in range(0, len(body), _PIECE_BYTES):
+        await exchange.send_body(body[start : start + _PIECE_BYTES], more=start + _PIECE_BYTES < len(body))
+
+
+def _frames(encoder: Encoder, chunks: Iterable[Chunk]) -> bytes:
+    return b"".join(map(encoder.frame, chunks))
