@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import yaml
-
 from mortise_common.errors import StartupError
+from mortise_common.files import Document, FileError, read_documents
+from mortise_common.files.fields import validated
 from mortise_common.spec import ModelDeployment
 
 
@@ -18,40 +18,28 @@ def for_model(model: str, name: str | None, tool_format: str | None, **fields: o
 
 def read(path: Path) -> list[ModelDeployment]:
     """Takes what `kubectl apply` takes: several documents, or a List. Other kinds of object are passed over."""
-    documents = [each for document in _documents(path) for each in _items(document) if not _is_another_kind(each)]
     models: dict[str, ModelDeployment] = {}
-    for number, document in enumerate(documents, start=1):
-        try:
-            model = ModelDeployment.from_manifest(document)
-        except ValueError as error:
-            raise StartupError(f"{path}, model {number}: {error}") from None
+    for document in (item for each in read_documents(path) for item in _items(each)):
+        if _is_another_kind(document.value):
+            continue
+        model = validated(document, ModelDeployment)
         if models.setdefault(model.metadata.name, model) is not model:
-            raise StartupError(f"{path} has two models named {model.metadata.name!r}")
+            raise document.error(f"there are two models named {model.metadata.name!r}", "metadata", "name")
     if not models:
-        raise StartupError(f"{path} has no ModelDeployment")
+        raise FileError(str(path), None, "it has no ModelDeployment")
     return list(models.values())
 
 
-def _documents(path: Path) -> list[object]:
-    try:
-        # As bytes, so that YAML's own rules find the encoding.
-        return [document for document in yaml.safe_load_all(path.read_bytes()) if document is not None]
-    except OSError as error:
-        raise StartupError(f"cannot read {path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise StartupError(f"{path}{place}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise StartupError(f"{path} is not valid YAML: {str(error).splitlines()[0]}") from None
+def _items(document: Document) -> list[Document]:
+    if isinstance(document.value, dict) and "items" in document.value:
+        document = document.part("items")
+    if isinstance(document.value, list):
+        return [document.part(index) for index, item in enumerate(document.value) if item is not None]
+    return [] if document.value is None else [document]
 
 
-def _items(document: object) -> list[object]:
-    items = document.get("items") if isinstance(document, dict) else document
-    return items if isinstance(items, list) else [document]
-
-
-def _is_another_kind(document: object) -> bool:
+def _is_another_kind(value: object) -> bool:
     """A misspelt kind in our own group is not another kind, but a mistake to report."""
-    if not isinstance(document, dict) or document.get("kind", "ModelDeployment") == "ModelDeployment":
+    if not isinstance(value, dict) or value.get("kind", "ModelDeployment") == "ModelDeployment":
         return False
-    return not str(document.get("apiVersion", "mortise.dev/")).startswith("mortise.dev/")
+    return not str(value.get("apiVersion", "mortise.dev/")).startswith("mortise.dev/")

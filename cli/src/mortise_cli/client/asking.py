@@ -1,0 +1,82 @@
+"""What `mortise ask` does once its flags are known to agree."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from mortise_cli.client import constraints, inputs, streams
+from mortise_cli.client.answers import Question, fetch_answer
+from mortise_cli.client.connection import Connection
+from mortise_cli.client.constraints import Constraint
+from mortise_cli.client.errors import SOME_FAILED
+from mortise_cli.client.examples import infer_schema, read_examples
+from mortise_cli.client.retries import Retries
+from mortise_cli.client.tools import has_tools, tools
+
+_CONCURRENCY = 16
+
+
+def chosen_constraint(given: dict[str, Any], connection: Connection, retry_seconds: float) -> Constraint:
+    if given["schema"] is not None:
+        document = inputs.document(given["schema"])
+        if isinstance(document.value, dict) and has_tools(document):
+            raise document.error("these are tools, not a schema: use --tools")
+        return constraints.schema(document)
+    if given["example"]:
+        examples = read_examples(given["example"])
+        return constraints.inferred(Retries(retry_seconds, streams.say).run(lambda: infer_schema(connection, examples)))
+    if given["regex"] is not None:
+        return constraints.regex(given["regex"])
+    if len(given["choice"]) == 1:
+        return constraints.choice([option.strip() for option in given["choice"][0].split(",") if option.strip()])
+    if given["choice"]:
+        return constraints.choice(list(given["choice"]))
+    if given["grammar"] is not None:
+        return constraints.grammar(given["grammar"])
+    if given["tools"] is not None:
+        return tools(inputs.documents(given["tools"]), given["tool_choice"] or "required")
+    return constraints.json_mode() if given["json"] else Constraint()
+
+
+def ask_once(connection: Connection, question: Question, text: str | None, retry_seconds: float, partial: bool) -> None:
+    """A person sees the reply as it comes. A program gets it only once it is whole, as it may not read the status."""
+    live = (partial or os.isatty(1)) and "tools" not in question.constraint.fields
+    body, last = question.body(question.messages(text)), "\n"
+
+    def show(piece: str) -> None:
+        nonlocal last
+        streams.write(piece)
+        last = piece or last
+
+    retries = Retries(retry_seconds, streams.say, repeatable=not live)
+    try:
+        answer = retries.run(lambda: fetch_answer(connection, body, question.constraint, show if live else None))
+        if not live and (partial or answer.is_whole):
+            show(answer.text())
+        answer.require_whole()
+    finally:
+        if not last.endswith("\n"):
+            streams.write("\n")
+
+
+def ask_batch(
+    connection: Connection,
+    question: Question,
+    name: str,
+    retry_seconds: float,
+    output: Path | None,
+    resume: bool,
+    concurrency: int | None,
+) -> None:
+    # Only a batch needs threads and a progress bar, which take time to import.
+    from mortise_cli.client.batch.lines import Lines
+    from mortise_cli.client.batch.results import Printed, Saved
+    from mortise_cli.client.batch.run import Batch
+
+    lines = Lines(name)
+    batch = Batch(connection, question, lines, Saved(output, resume=resume) if output else Printed(), retry_seconds)
+    batch.run(concurrency or _CONCURRENCY)
+    if batch.failed:
+        streams.say(f"{batch.failed:,} of {batch.done:,} {lines.unit}s failed")
+        sys.exit(SOME_FAILED)

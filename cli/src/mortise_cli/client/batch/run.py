@@ -1,0 +1,147 @@
+"""Asks a batch's lines at once, and writes their results in order.
+
+A fault of one line is that line's result. One that every line would meet, such as a wrong key or a gateway that stays
+away, stops the run and records nothing, so that resuming asks those lines again.
+"""
+
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from tqdm import tqdm
+
+from mortise_cli.client import streams
+from mortise_cli.client.answers import Question, fetch_answer
+from mortise_cli.client.batch.lines import Line, Lines, fingerprint
+from mortise_cli.client.batch.results import Printed, Result
+from mortise_cli.client.connection import Connection
+from mortise_cli.client.errors import BrokenOffError, CutError, FailedError, RefusedError
+from mortise_cli.client.retries import Retries
+from mortise_common.files import FileError, dump_json
+
+# How far each thread may run ahead of one slow line. It bounds the memory, however long the file.
+LINES_AHEAD = 64
+
+
+class Batch:
+    def __init__(
+        self, connection: Connection, question: Question, lines: Lines, output: Printed, retry_seconds: float
+    ) -> None:
+        self._connection, self._question, self._lines, self._output = connection, question, lines, output
+        self._retries = Retries(retry_seconds, self._say)
+        # The model and the sampling settings are left out, so that a run can go on with a larger budget.
+        self._asked = fingerprint([question.prompt, question.system, question.constraint.fields])
+        self._unasked = iter(lines)
+        self._taking = threading.Lock()
+        self._turns: deque[int] = deque()
+        self._kept: dict[int, Result] = {}
+        # A result and its line's fault, or what stopped a thread, or None from a thread that found no more lines.
+        self._events: queue.SimpleQueue[tuple[Result, str | None] | BaseException | None] = queue.SimpleQueue()
+        self.done = self.failed = 0
+
+    def run(self, concurrency: int) -> None:
+        self._skip_written()
+        room = threading.Semaphore(concurrency * LINES_AHEAD)
+        shown = os.isatty(2)
+        total = self._lines.count() if shown else None
+        with tqdm(total=total, initial=self.done, unit=self._lines.unit, disable=not shown, dynamic_ncols=True) as bar:
+            for _ in range(concurrency):
+                # Daemons, so that Ctrl-C does not wait for replies. The gateway drops a request whose client has gone.
+                threading.Thread(target=self._work, args=(room,), daemon=True).start()
+            self._write_in_order(self._results(concurrency, bar), room)
+        self._output.finish()
+
+    def _skip_written(self) -> None:
+        last = 0
+        for result in self._output.written():
+            line = next(self._unasked, None)
+            if line is None or (line.number, line.digest(self._asked)) != (result.number, result.digest):
+                change = "this line, the prompt or the constraint has changed since its result was written"
+                raise FileError(self._lines.source, result.number, f"cannot resume: {change}")
+            last = result.number
+            self._count(result)
+        self._kept = self._output.ahead(after=last)
+
+    def _results(self, threads: int, bar: "tqdm[Any]") -> Iterator[Result]:
+        while threads:
+            event = self._events.get()
+            if isinstance(event, BaseException):
+                raise event
+            if event is None:
+                threads -= 1
+                continue
+            result, fault = event
+            yield result
+            bar.update()
+            if fault:
+                self._say(f"{self._lines.source}, {self._lines.unit} {result.number}: {fault}")
+
+    def _write_in_order(self, results: Iterator[Result], room: threading.Semaphore) -> None:
+        waiting: dict[int, Result] = {}
+        for result in results:
+            waiting[result.number] = result
+            if result.number != self._turns[0]:
+                self._output.keep(result)
+            while self._turns and self._turns[0] in waiting:
+                due = waiting.pop(self._turns.popleft())
+                if os.isatty(1):
+                    with tqdm.external_write_mode():
+                        self._output.write(due)
+                else:
+                    self._output.write(due)
+                self._count(due)
+                room.release()
+
+    def _work(self, room: threading.Semaphore) -> None:
+        try:
+            while line := self._take(room):
+                self._events.put(self._ask(line))
+            self._events.put(None)
+        except BaseException as error:
+            self._events.put(error)
+
+    def _take(self, room: threading.Semaphore) -> Line | None:
+        room.acquire()
+        with self._taking:
+            if line := next(self._unasked, None):
+                self._turns.append(line.number)
+            return line
+
+    def _ask(self, line: Line) -> tuple[Result, str | None]:
+        digest = line.digest(self._asked)
+        if (kept := self._kept.pop(line.number, None)) and kept.digest == digest:
+            return kept, None
+        outcome = self._outcome(line)
+        text = dump_json(line.identity | outcome | {"digest": digest}) + "\n"
+        return Result(line.number, digest, "error" in outcome, text), outcome.get("error")
+
+    def _outcome(self, line: Line) -> dict[str, Any]:
+        constraint = self._question.constraint
+        try:
+            body = line.body(self._question)
+        except ValueError as error:
+            return {"error": str(error)}
+        try:
+            answer = self._retries.run(partial(fetch_answer, self._connection, body, constraint))
+            answer.require_whole()
+        except BrokenOffError:
+            raise
+        except RefusedError as error:
+            if error.param == "model" or constraint.is_blamed_by(error):
+                raise
+            return {"error": str(error)}
+        except (CutError, FailedError) as error:
+            return {"error": str(error)}
+        return {"answer": answer.value()}
+
+    def _count(self, result: Result) -> None:
+        self.done += 1
+        self.failed += result.failed
+
+    def _say(self, message: str) -> None:
+        with tqdm.external_write_mode():
+            streams.say(message)

@@ -1,0 +1,56 @@
+"""Asks again while the gateway is busy or restarting, for as long as the command may go without progress."""
+
+import random
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from mortise_cli.client.errors import BrokenOffError, UnreachableError
+
+Result = TypeVar("Result")
+
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 15.0
+# Spreads out the requests that were all told the same time.
+_JITTER = 0.2
+
+
+class Retries:
+    """Shared by a batch's threads: one request may be refused for long under a rate limit, while others get through."""
+
+    def __init__(self, seconds: float, on_wait: Callable[[str], None], *, repeatable: bool = True) -> None:
+        """A reply that broke off is asked for again only if it is `repeatable`: none of it has been shown."""
+        self._seconds = seconds
+        self._on_wait = on_wait
+        self._repeatable = repeatable
+        self._stuck_since: float | None = None
+        self._reached = False
+
+    def run(self, attempt: Callable[[], Result]) -> Result:
+        backoff = _FIRST_PAUSE
+        while True:
+            try:
+                result = attempt()
+            except UnreachableError as error:
+                self._reached |= error.answered
+                # A gateway that has never answered is down or elsewhere, which the user wants to hear at once.
+                if not self._reached or not self._wait(max(error.retry_after or backoff, _FIRST_PAUSE), str(error)):
+                    raise
+            except BrokenOffError as error:
+                self._reached = True
+                if not self._repeatable or not self._wait(backoff, str(error)):
+                    raise
+            else:
+                self._reached, self._stuck_since = True, None
+                return result
+            backoff = min(2 * backoff, _LONGEST_PAUSE)
+
+    def _wait(self, pause: float, cause: str) -> bool:
+        now, since = time.monotonic(), self._stuck_since
+        if now - (since or now) + pause > self._seconds:
+            return False
+        if since is None:
+            self._stuck_since = now
+            self._on_wait(f"trying again in {pause:.3g} s: {cause}")
+        time.sleep(pause * random.uniform(1, 1 + _JITTER))
+        return True

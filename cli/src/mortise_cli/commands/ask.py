@@ -1,0 +1,84 @@
+"""`mortise ask`: one answer, or a batch of them."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mortise_cli.client import options, streams
+from mortise_cli.client.options import BATCH_RETRY_SECONDS, TEXT, Target, client_command
+
+_BATCH_FLAGS = ("output", "resume", "concurrency")
+
+
+@click.command()
+@click.argument("prompt", required=False, type=TEXT)
+@click.option("--json", is_flag=True, help="Answer with a JSON object.")
+@click.option("--schema", metavar="FILE", help="Answer with JSON that fits this schema.")
+@click.option("--example", metavar="FILE", multiple=True, help="Answer with JSON shaped like this. May be repeated.")
+@click.option("--regex", metavar="PATTERN", type=TEXT, help="Answer with a match of this pattern.")
+@click.option("--choice", type=TEXT, multiple=True, help="Answer with one of these. Repeat it, or give one a,b,c.")
+@click.option("--grammar", metavar="FILE", help="Answer in this Lark or GBNF grammar.")
+@click.option("--tools", metavar="FILE", help="Answer with a JSON list of calls to these tools.")
+@click.option("--tool-choice", type=TEXT, help="`required` (the default), `auto`, or a tool's name for one call of it.")
+@options.model
+@click.option("--system", "-s", type=TEXT, help="A system message.")
+@click.option("--max-tokens", type=click.IntRange(min=1), help="By default, the rest of the model's context.")
+@click.option("--temperature", "-t", type=click.FloatRange(0, 2), help="0 is greedy. By default 1.")
+@click.option("--seed", type=click.IntRange(-(2**63), 2**63 - 1), metavar="INTEGER", help="For a repeatable answer.")
+@click.option("--close-on-budget", is_flag=True, help="End a constrained answer validly within --max-tokens.")
+@click.option("--partial", is_flag=True, help="Write a cut reply too. The exit status still says that it was cut.")
+@click.option("--batch", metavar="FILE", help="Ask each line of this JSON Lines file.")
+@click.option("--output", "-o", type=click.Path(path_type=Path), metavar="FILE", help="Write the batch's results here.")
+@click.option("--resume", is_flag=True, help="Go on with the batch whose results are in --output.")
+@click.option("--concurrency", "-j", type=click.IntRange(1, 512), help="Requests in flight in a batch. By default 16.")
+@client_command
+def ask(target: Target, prompt: str | None, **given: Any) -> None:
+    """Ask a model, and write only its answer to standard output.
+
+    Text that is piped in follows PROMPT. A FILE is JSON or YAML, and `-` is standard input.
+    """
+    files = [given["schema"], given["grammar"], given["tools"], given["batch"], *given["example"]]
+    _check_usage(prompt, files, given)
+    text = None
+    if given["batch"] is None and "-" not in files and (prompt == "-" or streams.input_is_piped()):
+        text = streams.read_input().rstrip()
+    prompt = None if prompt == "-" else prompt
+    if given["batch"] is None and not text and not (prompt or "").strip():
+        raise click.UsageError("Give a PROMPT, or pipe one in.")
+
+    from mortise_cli.client import asking
+    from mortise_cli.client.answers import Question
+
+    connection = target.connect()
+    constraint = asking.chosen_constraint(given, connection, target.patience())
+    for misspelling in constraint.misspellings():
+        streams.say(f"warning: {misspelling}")
+    settings = {name: given[name] for name in ("model", "max_tokens", "temperature", "seed") if given[name] is not None}
+    if given["close_on_budget"]:
+        settings["mortise"] = {"close_on_budget": True}
+    question = Question(prompt, given["system"], constraint, settings)
+    with constraint.blamed():
+        if given["batch"] is None:
+            asking.ask_once(connection, question, text, target.patience(), partial=given["partial"])
+        else:
+            patience = target.patience(BATCH_RETRY_SECONDS)
+            asking.ask_batch(connection, question, given["batch"], patience, **{n: given[n] for n in _BATCH_FLAGS})
+
+
+def _check_usage(prompt: str | None, files: list[str | None], given: dict[str, Any]) -> None:
+    def has(name: str) -> bool:
+        return given[name] not in (None, False, ())
+
+    kinds = [name for name in ("schema", "example", "regex", "choice", "grammar", "tools") if has(name)]
+    if has("json") and not (has("schema") or has("example")):
+        kinds.insert(0, "json")
+    if len(kinds) > 1:
+        raise click.UsageError(f"Give one constraint, not --{kinds[0]} and --{kinds[1]}.")
+    for name, needed in [("tool_choice", "tools"), *((name, "batch") for name in _BATCH_FLAGS), ("resume", "output")]:
+        if has(name) and not has(needed):
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --{needed}.")
+    if has("partial") and has("batch"):
+        raise click.UsageError("--partial is for one answer: in a batch, a cut reply is its line's error.")
+    if [prompt, *files].count("-") > 1:
+        raise click.UsageError("Standard input can be read only once.")

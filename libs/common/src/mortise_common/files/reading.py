@@ -1,0 +1,64 @@
+"""From a path to text, and from text to documents."""
+
+import json
+import re
+from pathlib import Path, PurePath
+
+from mortise_common.files.document import Document, FileError
+from mortise_common.files.json_text import parse_json
+
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_YAML_SUFFIXES = {".yaml", ".yml"}
+_JSON_START = re.compile(r'[\s\[]*\{\s*["}]|\s*\[[\s\[]*["\]]')
+
+
+def read_document(path: Path) -> Document:
+    """The file's one document."""
+    return only_document(read_documents(path), str(path))
+
+
+def only_document(documents: list[Document], source: str) -> Document:
+    if not documents:
+        raise FileError(source, None, "it is empty")
+    if len(documents) > 1:
+        raise documents[1].error("a second document starts here, but the file must have one")
+    return documents[0]
+
+
+def read_documents(path: Path) -> list[Document]:
+    """All of them: YAML's, between `---`, or JSON values one after another."""
+    return parse_documents(read_text(path), str(path))
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode(path.read_bytes(), str(path))
+    except OSError as error:
+        raise FileError(str(path), None, f"cannot be read: {error.strerror}") from None
+
+
+def decode(data: bytes, source: str) -> str:
+    """Text without its byte-order mark, and with `\\n` for every line end."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+        raise FileError(source, line, f"not {error.encoding.upper()} text: save it as UTF-8") from None
+    return re.sub(r"\r+\n|\r", "\n", text)
+
+
+def parse_documents(text: str, source: str) -> list[Document]:
+    """A mistake in JSON is never given to YAML, which would read `{"a": tru}` and say nothing."""
+    suffix = PurePath(source).suffix.lower()
+    try:
+        if suffix in _JSON_SUFFIXES or _JSON_START.match(text):
+            try:
+                return list(parse_json(text, source))
+            except FileError:
+                if suffix not in _YAML_SUFFIXES:
+                    raise
+        from mortise_common.files.yaml_text import parse_yaml  # a command that reads JSON starts sooner without it
+
+        return list(parse_yaml(text, source))
+    except RecursionError:
+        raise FileError(source, None, "it is nested too deeply") from None
