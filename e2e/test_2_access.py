@@ -126,8 +126,9 @@ def test_the_services_ask_each_other_for_the_generated_token(release, smol):
 def test_every_service_logs_json_with_no_credential_and_no_prompt(release, smol, client):
     ask(client, smol, "Name a pet like Zebedee.")
     token, password = release.secret("mortise-service-token", "token"), release.secret("mortise-redis", "password")
+    services = [f"app.kubernetes.io/component={name}" for name in ("gateway", "compiler", "operator")]
 
-    for component in ("gateway", "compiler", "operator", "worker"):
-        log = release.kubectl("logs", "--selector", f"app.kubernetes.io/component={component}", "--tail=-1").stdout
+    for pods in (*services, f"mortise.dev/model={smol}"):
+        log = release.kubectl("logs", "--selector", pods, "--tail=-1").stdout
         assert [secret for secret in (release.api_key, token, password, "Zebedee") if secret in log] == []
-        assert {type(json.loads(line)) for line in log.splitlines()} == {dict}, component
+        assert {type(json.loads(line)) for line in log.splitlines()} == {dict}, pods

@@ -106,6 +106,7 @@ def test_every_selector_of_a_panel_or_an_alert_matches_a_series(release, prometh
     selectors = set(re.findall(r"\w+{[^}]*}", text))
 
     settle(lambda: sorted(selector for selector in selectors if not prometheus.query(selector)))
+    assert len(selectors) > 50
 
 
 def test_the_variables_offer_the_namespace_and_the_models(release, prometheus, dashboards, smol, sleepy):
