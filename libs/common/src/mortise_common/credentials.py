@@ -1,6 +1,7 @@
 """What the services show each other: a shared token and, as an option, one shared certificate.
 
 Both hold for the whole process, and files are read again as they change, so either can rotate without a restart.
+Only a new authority needs one, as a channel keeps the ca.crt that it was opened with.
 """
 
 import hmac

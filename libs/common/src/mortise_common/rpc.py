@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import time
 from typing import Any
 
 import grpc
@@ -20,9 +21,15 @@ LIVENESS = "liveness"
 READINESS = ""
 _PROBES = {LIVENESS: "/health", READINESS: "/ready"}
 # What a failure to connect says when the peer is there, and only one side speaks TLS or the certificate is not trusted.
-_FAILED_HANDSHAKE = re.compile(r"failed to connect.*(handshake|ssl|tls|verification|socket closed)", re.I | re.S)
+_FAILED_HANDSHAKE = re.compile(r"last error: \w+: \S+ (tls handshake|custom verification|socket closed)", re.I)
+# A peer that dies as it is dialled says the same, but not for this long.
+_HANDSHAKE_SECONDS = 2
+_WRONG_TOKEN = "refuses our service token. Give every service the same --service-token or --service-token-file"
+_WRONG_TLS = (
+    "fails the handshake. Give --tls-dir to every service or to none, "
+    f"with a certificate for the name {credentials.SERVER_NAME!r} that ca.crt has signed"
+)
 
-_EXAMINE_SECONDS = 2
 _MESSAGE_BYTES = 128 * 2**20  # a tokenizer travels in one message
 _COMMON_OPTIONS = [
     ("grpc.max_receive_message_length", _MESSAGE_BYTES),
@@ -68,31 +75,34 @@ class Peer:
     def __init__(self, name: str) -> None:
         self._name = name
         self._said: str | None = None
+        self._handshakes_fail_since: float | None = None
 
     def failed(self, error: grpc.aio.AioRpcError) -> None:
         if error.code() == grpc.StatusCode.UNAUTHENTICATED:
-            problem = "refuses our service token. Give every service the same --service-token or --service-token-file"
+            self._say(_WRONG_TOKEN)
         elif _FAILED_HANDSHAKE.search(error.details() or ""):
-            problem = (
-                "fails the handshake. Give --tls-dir to every service or to none, "
-                f"with a certificate for the name {credentials.SERVER_NAME!r} that ca.crt has signed"
-            )
+            self._handshakes_fail_since = self._handshakes_fail_since or time.monotonic()
+            if time.monotonic() - self._handshakes_fail_since > _HANDSHAKE_SECONDS:
+                self._say(_WRONG_TLS)
         else:
-            return
+            self._handshakes_fail_since = None
+
+    async def examine(self, channel: grpc.aio.Channel) -> None:
+        """For a channel that has long failed to connect: only a call brings out why."""
+        stub: Any = health_pb2_grpc.HealthStub(channel)
+        try:
+            await stub.Check(health_pb2.HealthCheckRequest(), timeout=_HANDSHAKE_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            if _FAILED_HANDSHAKE.search(error.details() or ""):
+                self._say(_WRONG_TLS)
+
+    def answered(self) -> None:
+        self._said = self._handshakes_fail_since = None
+
+    def _say(self, problem: str) -> None:
         if problem != self._said:
             self._said = problem
             logger.error("The %s %s.", self._name, problem)
-
-    async def examine(self, channel: grpc.aio.Channel) -> None:
-        """For a channel that does not connect: only a call brings out why."""
-        stub: Any = health_pb2_grpc.HealthStub(channel)
-        try:
-            await stub.Check(health_pb2.HealthCheckRequest(), timeout=_EXAMINE_SECONDS)
-        except grpc.aio.AioRpcError as error:
-            self.failed(error)
-
-    def answered(self) -> None:
-        self._said = None
 
 
 class RpcServer:

@@ -12,6 +12,7 @@ from prometheus_client import Counter
 
 from mortise_common import credentials, logs
 from mortise_common.telemetry import tracing
+from mortise_common.throttle import Throttle
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +21,6 @@ CALLS = Counter("mortise_rpc_calls", "gRPC calls that were answered.", ["method"
 _HEALTH = "/grpc.health.v1.Health/"
 # Gateways poll it.
 _UNTRACED = "Describe"
-_SECONDS_BETWEEN_WARNINGS = 60
 # The others are answers, or the caller's doing.
 _FAULTS = frozenset(["UNKNOWN", "DEADLINE_EXCEEDED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"])
 
@@ -35,7 +35,7 @@ class Doorman(grpc.aio.ServerInterceptor):
     """Stands before the whole server, so that a new method cannot be left open. Handlers must be coroutines."""
 
     def __init__(self) -> None:
-        self._quiet_until = 0.0
+        self._warnings = Throttle()
 
     async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
         handler, path = await continuation(handler_call_details), handler_call_details.method
@@ -50,8 +50,7 @@ class Doorman(grpc.aio.ServerInterceptor):
     async def _refuse(self, method: str, metadata: Mapping[str, str], _request: bytes, context: Any) -> None:
         CALLS.labels(method.rpartition("/")[2], "UNAUTHENTICATED").inc()
         fault = "a wrong service token" if "authorization" in metadata else "no service token"
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+        if self._warnings.allows():
             logger.warning("Refusing calls from %s, which sends %s.", context.peer(), fault)
         await context.abort(grpc.StatusCode.UNAUTHENTICATED, f"the call has {fault}")
 
