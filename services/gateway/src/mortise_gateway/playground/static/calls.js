@@ -6,7 +6,12 @@ import { Output } from "./output.js";
 const NOT_RUN = "The call was not run.";
 
 export class Calls {
-  node = element("form", { class: "calls", hidden: "", "aria-label": "Tool calls", onsubmit: (event) => event.preventDefault() });
+  node = element("form", {
+    class: "calls",
+    hidden: "",
+    "aria-label": "Tool calls",
+    onsubmit: (event) => event.preventDefault(),
+  });
   #cards = [];
   #button = element("button", { class: "primary" });
 
@@ -60,7 +65,13 @@ export class Calls {
 
   #newCard({ id, type, [type]: { name } }) {
     const output = new Output({ code: true, json: type === "function" });
-    const heading = element("h3", {}, element("span", { class: "eyebrow" }, "Tool call"), " ", element("code", {}, name));
+    const heading = element(
+      "h3",
+      {},
+      element("span", { class: "eyebrow" }, "Tool call"),
+      " ",
+      element("code", {}, name),
+    );
     const node = element("div", { class: "call" }, heading, output.node);
     const result = element("textarea", { rows: 2, placeholder: "What did the tool return?", onkeydown: submitOnEnter });
     this.node.append(node);

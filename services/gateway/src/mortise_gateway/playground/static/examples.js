@@ -10,16 +10,16 @@ export const EXAMPLES = [
   "type": "object",
   "properties": {
     "name": {"type": "string"},
-    "born": {"type": "integer", "minimum": 1500},
+    "year": {"type": "integer"},
     "city": {"type": "string"},
-    "known_for": {
+    "fields": {
       "type": "array",
       "items": {"type": "string"},
       "minItems": 2,
       "maxItems": 2
     }
   },
-  "required": ["name", "born", "city", "known_for"]
+  "required": ["name", "year", "city", "fields"]
 }`,
   },
   {
@@ -37,7 +37,9 @@ export const EXAMPLES = [
         "type": "object",
         "properties": {
           "city": {"type": "string"},
-          "unit": {"enum": ["celsius", "fahrenheit"]}
+          "unit": {
+            "enum": ["celsius", "fahrenheit"]
+          }
         },
         "required": ["city", "unit"]
       }
@@ -49,14 +51,14 @@ export const EXAMPLES = [
     title: "Classify a review",
     about: "One of three words, and never a fourth.",
     mode: "choice",
-    message: "Is this review positive, neutral or negative? “A wonderful chisel. I love it!”",
+    message: "Classify the sentiment as positive, neutral or negative: I love this chisel, it is wonderful!",
     text: "positive\nneutral\nnegative",
   },
   {
     title: "Write a date",
     about: "In one format, whatever the model prefers.",
     mode: "regex",
-    message: "On what date did Apollo 11 land on the Moon?",
+    message: "Apollo 11 landed on July 20, 1969. Write that date in ISO format.",
     text: String.raw`(19|20)\d\d-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])`,
   },
   {
@@ -64,11 +66,11 @@ export const EXAMPLES = [
     about: "SQL that can only read your own tables.",
     mode: "grammar",
     message: "Write SQL for the names of the users whose age is over 30.",
-    text: `start: "SELECT " columns " FROM " table where ";"
+    text: `start: "SELECT " columns " FROM " rows ";"
+rows: table " WHERE " column COMPARISON NUMBER
 columns: column (", " column)?
 column: "name" | "age" | "email"
 table: "users" | "orders"
-where: " WHERE " column COMPARISON NUMBER
 COMPARISON: " = " | " < " | " > "
 NUMBER: /[0-9]{1,3}/`,
   },
@@ -86,10 +88,10 @@ NUMBER: /[0-9]{1,3}/`,
     text: `{
   "type": "object",
   "properties": {
-    "title": {"type": "string", "maxLength": 60},
+    "title": {"type": "string"},
     "tags": {
       "type": "array",
-      "items": {"type": "string", "maxLength": 20},
+      "items": {"type": "string"},
       "minItems": 3,
       "maxItems": 3,
       "uniqueItems": true

@@ -4,7 +4,12 @@ import { Numeral } from "./json-reader.js";
 
 const JSON_STYLE = { step: "  ", width: 72, word: String, lastComma: "" };
 const PYTHON_WORDS = { true: "True", false: "False", null: "None" };
-const PYTHON_STYLE = { step: "    ", width: 100, word: (value) => PYTHON_WORDS[value] ?? String(value), lastComma: "," };
+const PYTHON_STYLE = {
+  step: "    ",
+  width: 100,
+  word: (value) => PYTHON_WORDS[value] ?? String(value),
+  lastComma: ",",
+};
 // JSON allows these as they are, but a terminal or an editor that they are pasted into would act on them.
 const UNSAFE = /[\x7f-\x9f\u2028-\u202e\u2066-\u2069]/g;
 

@@ -51,7 +51,12 @@ export const MODES = {
     hint: "One of these lines.",
     editor: { name: "Choices, one on each line" },
     read: readText,
-    fields: (text) => ({ guided_choice: text.split("\n").map((line) => line.trim()).filter(Boolean) }),
+    fields: (text) => ({
+      guided_choice: text
+        .split("\n")
+        .map((line) => line.trim())
+        .filter(Boolean),
+    }),
   },
   grammar: {
     label: "Grammar",

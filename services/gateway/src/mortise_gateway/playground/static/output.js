@@ -24,7 +24,8 @@ export class Output {
       const kind = forced && (forced[next]?.[0] <= index ? "forced" : "chosen");
       const depth = this.#layout?.breakBefore(character) ?? null;
       if (depth !== null) this.#addBreak(depth);
-      this.#runOf(kind ?? "plain").appendData(character);
+      // A mark on the space that ends a line would be a stray blot.
+      this.#runOf((!this.#layout?.atLineEnd && kind) || "plain").appendData(character);
     });
   }
 
@@ -52,6 +53,9 @@ class JsonLayout {
   #escaped = false;
   #hasOwnLines = false;
 
+  /** After a comma, and before the break that the next value brings. */
+  atLineEnd = false;
+
   /** The depth of the line that this character begins, or null. */
   breakBefore(character) {
     if (this.#inString) {
@@ -60,6 +64,7 @@ class JsonLayout {
       return null;
     }
     this.#hasOwnLines ||= character === "\n";
+    this.atLineEnd = !this.#hasOwnLines && character === " " && this.#last === ",";
     if (this.#hasOwnLines || !character.trim()) return null;
 
     const [opened, closes] = [/[{[]/.test(this.#last), /[}\]]/.test(character)];

@@ -16,17 +16,22 @@ export class Reply {
   #constrained;
   #output;
   #badge = element("span", { class: "badge" }, "Waiting");
-  #title;
+  #model;
   #body;
   #thought = element("p", { dir: "auto" });
-  #reasoning = element("details", { class: "reasoning", hidden: "" }, element("summary", {}, "Reasoning"), this.#thought);
+  #reasoning = element(
+    "details",
+    { class: "reasoning", hidden: "" },
+    element("summary", {}, "Reasoning"),
+    this.#thought,
+  );
   #sentAt = performance.now();
   #facts = {};
 
   constructor({ mode, body }, { needsKey }) {
     this.#constrained = mode !== MODES.text && mode !== MODES.tools;
     this.#output = new Output({ code: this.#constrained, json: mode.answersInJson });
-    this.#title = element("h2", {}, body.model ?? "Reply");
+    this.#model = new Text(body.model ?? "");
     this.#body = element("div", { class: "reply-body" }, this.#reasoning, this.#output.node, this.calls.node);
     const copy = element(
       "div",
@@ -34,7 +39,8 @@ export class Reply {
       copyButton("Copy as curl", () => asCurl(body, { needsKey })),
       copyButton("Copy as Python", () => asPython(body, { needsKey })),
     );
-    const head = element("div", { class: "reply-head" }, this.#badge, this.#title, copy);
+    const title = element("h2", {}, element("b", {}, mode.label), " ", this.#model);
+    const head = element("div", { class: "reply-head" }, this.#badge, title, copy);
     this.node = element("li", { class: "reply", "aria-busy": "true" }, head, this.#body);
   }
 
@@ -52,7 +58,7 @@ export class Reply {
     facts.usage ??= usage;
     facts.reason ??= choice?.finish_reason;
     // A fallback may have answered.
-    this.#title.textContent = model;
+    this.#model.data = model;
     const { reasoning, content, tool_calls: calls = [] } = choice?.delta ?? {};
     if (reasoning) {
       if (this.#reasoning.hidden) Object.assign(this.#reasoning, { hidden: false, open: true });

@@ -15,7 +15,9 @@ export function asCurl(body, { needsKey }) {
     needsKey && '-H "Authorization: Bearer $OPENAI_API_KEY"',
     "-H 'Content-Type: application/json'",
     `-d ${shellQuoted(toJson(body))}`,
-  ].filter(Boolean).join(" \\\n  ");
+  ]
+    .filter(Boolean)
+    .join(" \\\n  ");
 }
 
 export function asPython(body, { needsKey }) {

@@ -6,7 +6,8 @@ import { placeOf, TextError } from "./json-reader.js";
 
 const TYPING_MILLISECONDS = 350;
 const ALL_MASKED = "The mask holds all of it: the model can write nothing else.";
-const SOME_CHECKED = "The mask holds all but the following. The validator checks that, and has a bad value written again.";
+const SOME_CHECKED =
+  "The mask holds all but these rules. The validator checks them, and has a bad value written again.";
 const UPSTREAM = {
   upstream: "The upstream enforces it, and the validator checks each reply.",
   validated: "This upstream cannot enforce it. The validator checks each reply, and asks again for a bad one.",
@@ -63,10 +64,11 @@ export class Verdict {
   #showAccepted({ tier, checked }, constraint) {
     if (tier in UPSTREAM) return this.#show("good", "Accepted", element("p", {}, UPSTREAM[tier]));
     const items = checked.map(({ keyword, path, tool }) => {
+      const rule = keyword === "uniqueKeys" ? "No repeated key" : element("code", {}, keyword);
       const offset = nearest(constraint, tool ? parametersOf(tool, constraint) : "", path, keyword);
       const place = element("code", {}, path);
       const jump = offset === undefined ? place : link(place, () => this.#editor.goTo(offset));
-      return element("li", {}, element("code", {}, keyword), " at ", jump, tool && ` in ${tool}`);
+      return element("li", {}, rule, " at ", jump, tool && ` in ${tool}`);
     });
     const title = tier === "fsm" ? "Compiles to an FSM index" : "Compiles to a grammar";
     this.#show("good", title, element("p", {}, items.length ? SOME_CHECKED : ALL_MASKED), element("ul", {}, ...items));
@@ -78,7 +80,11 @@ export class Verdict {
     const cause = !inTools && message.startsWith(`${param}: `) ? message.slice(param.length + 2) : message;
     const base = inTools ? param.slice("tools".length).replaceAll("]", "").replace(/[[.]/g, "/") : "";
     const path = cause.match(/(?:^|: )(#.*?): /)?.[1];
-    const offset = constraint.places ? (path || base ? nearest(constraint, base, path) : undefined) : this.#lineIn(cause);
+    const offset = constraint.places
+      ? path || base
+        ? nearest(constraint, base, path)
+        : undefined
+      : this.#lineIn(cause);
     this.#showRefused("Does not compile", cause, offset);
   }
 
@@ -92,11 +98,13 @@ export class Verdict {
 
   #showRefused(title, message, offset) {
     this.#editor.markFault(true, offset);
-    const jump = offset !== undefined && link(`Go to ${placeOf(this.#editor.text, offset)}`, () => this.#editor.goTo(offset));
+    const jump =
+      offset !== undefined && link(`Go to ${placeOf(this.#editor.text, offset)}`, () => this.#editor.goTo(offset));
     this.#show("bad", title, element("p", {}, message), jump);
   }
 
   #show(tone, title, ...details) {
+    if (this.#box.contains(document.activeElement)) this.#box.focus();
     this.#box.dataset.tone = tone ?? "";
     this.#box.replaceChildren(...[title && element("strong", {}, title), ...details].filter(Boolean));
     this.#box.setAttribute("aria-busy", false);
