@@ -1,13 +1,17 @@
 """Decides what each step runs.
 
 There are no phases: a sequence has tokens that are not computed yet, be they a prompt, one sampled token or a forced
-run, and the step's token budget is dealt out oldest first. When pages run out, the youngest sequence gives its own up
+run, and the step's token budget is dealt out oldest first. When pages run out, a young sequence gives its own up
 and is computed again later. The oldest is never preempted, and always fits, so every request finishes.
+
+Tenants, which are told apart by their salt, share the batch evenly: the one with the fewest sequences in it is admitted
+first, and the one with the most gives way. Each choice of a request is a sequence. Within a tenant, order is kept.
 
 A small step takes as long as reading the weights does, however few its tokens, so it is filled up with drafts.
 """
 
-from collections import deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
 
 from mortise_worker.engine.pages import PagePool
 from mortise_worker.engine.sequence import Sequence
@@ -25,18 +29,29 @@ class Scheduler:
         self.max_batch_size = min(max_batch_size, max_batch_tokens)
         self._max_batch_tokens = max_batch_tokens
         self._draft_tokens = draft_tokens
+        # The last step had tokens to spare, but no place or no pages for the next in line.
+        self._crowded = False
+        self._admissions = 0
+        self._last_admitted: dict[str, int] = {}
 
     def plan(self) -> Step:
         preemptions = self.preemptions
         self.pages.begin_step()
         self._make_room()
+        if self._crowded and self.waiting:
+            self._even_out()
         step: Step = []
         # One token is set aside for each running sequence, so that a long prefill stalls no stream.
         budget = self._max_batch_tokens - len(self.running)
         for sequence in self.running:
             budget = self._schedule(step, sequence, budget + 1)
-        while budget and self.preemptions == preemptions and self._admit():
-            budget = self._schedule(step, self.running[-1], budget)
+        self._crowded = False
+        for sequence in self._in_turn() if budget and self.waiting else ():
+            if self.preemptions != preemptions or not self._admit(sequence):
+                self._crowded = True
+                break
+            if not (budget := self._schedule(step, sequence, budget)):
+                break
         # A forced run leaves as much room as one token does, up to a point: a prefill leaves none.
         if self._max_batch_tokens - budget <= 2 * self._draft_tokens:
             self._add_drafts(step, min(budget, self._draft_tokens - len(step)))
@@ -53,7 +68,7 @@ class Scheduler:
     def start_over(self) -> None:
         """Drops all that the cache holds. Running sequences will be computed again."""
         while self.running:
-            self._preempt()
+            self._preempt(self.running[-1])
         self.pages.forget_prefixes()
 
     def _make_room(self) -> None:
@@ -62,21 +77,50 @@ class Scheduler:
             if self.pages.grow(self.running[served]):
                 served += 1
             else:
-                self._preempt()
+                self._preempt(self._most_dispensable(self._shares()))
+                served = max(served - 1, 0)  # it may have been one of those served
 
-    def _preempt(self) -> None:
-        youngest = self.running.pop()
-        self.pages.release(youngest)
-        self.waiting.appendleft(youngest)
+    def _even_out(self) -> None:
+        """Or a newcomer would wait for as long as the shortest reply of a tenant that has filled the batch."""
+        newcomer, shares = next(self._in_turn()), self._shares()
+        if max(shares.values(), default=0) <= (fair := shares[_tenant(newcomer)] + 1):
+            return
+        while not self._admit(newcomer) and max(shares.values()) > fair:
+            self._preempt(self._most_dispensable(shares))
+            shares = self._shares()
+
+    def _shares(self) -> Counter[str]:
+        return Counter(map(_tenant, self.running))
+
+    def _most_dispensable(self, shares: Counter[str]) -> Sequence:
+        return max(reversed(self.running), key=lambda sequence: shares[_tenant(sequence)])
+
+    def _in_turn(self) -> Iterator[Sequence]:
+        """The waiting sequences, in the order to admit them. Tenants with equal shares take turns."""
+        queues = defaultdict[str, deque[Sequence]](deque)
+        for sequence in self.waiting:
+            queues[_tenant(sequence)].append(sequence)
+        shares = self._shares()
+        self._last_admitted = {tenant: self._last_admitted.get(tenant, 0) for tenant in (*queues, *shares)}
+        while queues:
+            tenant = min(queues, key=lambda each: (shares[each], self._last_admitted[each]))
+            yield queues[tenant].popleft()
+            shares[tenant] += 1
+            if not queues[tenant]:
+                del queues[tenant]
+
+    def _preempt(self, sequence: Sequence) -> None:
+        self.running.remove(sequence)
+        self.pages.release(sequence)
+        self.waiting.appendleft(sequence)
         self.preemptions += 1
 
-    def _admit(self) -> bool:
-        if not self.waiting or len(self.running) >= self.max_batch_size:
-            return False
+    def _admit(self, sequence: Sequence) -> bool:
         # A page is kept for each running sequence, or the newcomer would soon be preempted, its prefill wasted.
-        if not self.pages.admit(self.waiting[0], spare=len(self.running)):
+        if len(self.running) >= self.max_batch_size or not self.pages.admit(sequence, spare=len(self.running)):
             return False
-        sequence = self.waiting.popleft()
+        self.waiting.remove(sequence)
+        self._last_admitted[_tenant(sequence)] = self._admissions = self._admissions + 1
         if sequence.cached_tokens is None:
             sequence.cached_tokens = min(sequence.computed, len(sequence.request.prompt))
         self.running.append(sequence)
@@ -98,3 +142,7 @@ class Scheduler:
         )
         self.pages.fill(sequence, end)
         return budget - (end - start)
+
+
+def _tenant(sequence: Sequence) -> str:
+    return sequence.request.cache_salt
