@@ -1,6 +1,9 @@
 """A running `mortise serve` or `mortise gateway`, and clients for it."""
 
+import json
+import socket
 from contextlib import contextmanager, suppress
+from http.client import HTTPResponse
 
 import httpx
 import openai
@@ -39,6 +42,27 @@ def serving(*arguments, **settings):
     with Server(*arguments, **settings) as server:
         server.wait_until(lambda: server.answers("/ready"), seconds=600)
         yield server
+
+
+def connect(server, buffer_bytes=None):
+    """A bare socket, for a client that misbehaves."""
+    client = socket.socket()
+    if buffer_bytes:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, buffer_bytes)
+    client.settimeout(120)
+    client.connect(("127.0.0.1", server.port))
+    return client
+
+
+def post(client, path, body, headers=None, *, wait=True):
+    """Sends a request on such a socket, and reads no more than the head of its reply."""
+    data = json.dumps(body)
+    lines = [f"POST {path} HTTP/1.1", f"content-length: {len(data)}", *map(": ".join, (headers or {}).items())]
+    client.sendall("\r\n".join([*lines, "", data]).encode())
+    if not wait:
+        return None
+    (reply := HTTPResponse(client)).begin()
+    return reply
 
 
 def json_schema(schema):

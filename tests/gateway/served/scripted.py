@@ -22,6 +22,8 @@ CHATML = (
 CUT = object()
 # In a script: wait until the gateway cancels the call.
 HANG = object()
+# In a script: write as fast as the gateway reads, until it cancels the call.
+FLOOD = object()
 
 
 class Forced(str):
@@ -39,12 +41,14 @@ class Script:
         self.tokenizer = Tokenizer.from_str(self.definition)
         self.replies = deque()
         self.requests = []
+        self.flooded = 0
         self.hanging = threading.Event()
         self.cancelled = threading.Event()
 
     def write(self, *replies):
         self.replies = deque([reply] if isinstance(reply, str) else reply for reply in replies)
         self.requests.clear()
+        self.flooded = 0
         self.hanging.clear()
         self.cancelled.clear()
 
@@ -90,6 +94,14 @@ class ScriptedWorker(worker_pb2_grpc.WorkerServicer):
                 script.hanging.set()
                 script.cancelled.wait(120)
                 return
+            elif step is FLOOD:
+                context.add_callback(script.cancelled.set)
+                tokens = script.tokenizer.encode(" word" * 100).ids
+                yield self._message(request, tokens, start)
+                message = self._message(request, tokens, None)
+                while True:
+                    script.flooded += message.ByteSize()
+                    yield message
             elif step is CUT:
                 yield self._message(request, [], start, worker_pb2.FINISH_REASON_LENGTH)
                 return

@@ -7,7 +7,7 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 
 import uvicorn
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 _KEEP_ALIVE_SECONDS = 620
 _LAST_WORDS_SECONDS = 2
 _BACKLOG = 4096
+# Or the kernel would hold megabytes for each client that does not read, and hide from us that it does not.
+_UNSENT_BYTES = 128 * 2**10
 
 
 class _Listener(uvicorn.Server):
@@ -117,7 +119,10 @@ async def serve(stopping: asyncio.Event, *, settings: Settings, discovery: Disco
 def _bind(host: str, port: int) -> socket.socket:
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)[0]
-        return socket.create_server(address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+        bound = socket.create_server(address, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0].lower()
         raise StartupError(f"cannot listen on {host}:{port}: {cause}") from None
+    with suppress(AttributeError, OSError):  # not every system has it
+        bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+    return bound

@@ -27,7 +27,7 @@ class Bucket:
     # Counted here, and not sent to Redis yet.
     unsent: float = 0.0
     _level: float = 0.0
-    _at: float = field(default_factory=time.monotonic)
+    _at: float = 0.0
 
     @property
     def used(self) -> float:

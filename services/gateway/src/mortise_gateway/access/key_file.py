@@ -25,14 +25,15 @@ def _sendable(key: str) -> str:
     return key
 
 
-def _not_boolean(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
+def _in_digits(value: object) -> object:
+    """1.000 is one to some, and a thousand to others."""
+    if value is not None and not re.fullmatch(r"-?[0-9_]+", str(value).strip()):
+        raise ValueError("must be a number in digits alone, such as 10000")
     return value
 
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-_Rate = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_not_boolean)]
+_Rate = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_in_digits)]
 
 
 class Entry(Manifest):

@@ -10,12 +10,8 @@ import logging
 import time
 from typing import NamedTuple
 
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import ConnectionError as RedisConnectionError
-
-from mortise_common.errors import StartupError
+from mortise_common.redis_client import open_redis
+from mortise_common.throttle import Throttle
 from mortise_gateway import telemetry
 from mortise_gateway.access.buckets import Account, Ask, Asks
 
@@ -24,7 +20,6 @@ log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 0.05
 _GIVE_UP_SECONDS = 2
 _RETRY_SECONDS = 0.5
-_SECONDS_BETWEEN_WARNINGS = 60
 _NOTHING = Ask(0, 0)
 
 # The clock is Redis's, as the gateways' may differ. A value is sealed with a hash of itself and its name: garbage that
@@ -62,17 +57,13 @@ class _Entry(NamedTuple):
 
 class Ledger:
     def __init__(self, url: str) -> None:
-        try:
-            # The one retry replaces a connection that a restart of Redis has closed.
-            self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 1, (RedisConnectionError,)))
-        except ValueError as error:
-            raise StartupError(f"the Redis URL cannot be used: {error}") from None
+        self._redis = open_redis(url)
         # Redis answered last time, and soon enough to be waited for.
         self.prompt = False
         self._asked: list[_Entry] = []
         self._changed: set[Account] = set()
         self._due = asyncio.Event()
-        self._quiet_until = 0.0
+        self._warnings = Throttle()
 
     async def take(self, account: Account, asks: Asks) -> bool:
         if self.prompt:
@@ -150,8 +141,7 @@ class Ledger:
                     self.report(account)
 
     def _warn(self, cause: str) -> None:
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+        if self._warnings.allows():
             log.warning("Counting rate limits in this replica, without Redis: %s", cause)
 
 
