@@ -29,15 +29,32 @@ def test_the_output_of_kubectl_get_is_read(read):
     assert read(f'{{"apiVersion": "v1", "kind": "List", "items": [{item}]}}') == ["a"]
 
 
+def test_empty_fields_and_yaml_s_guesses_get_the_field_s_type(tmp_path):
+    path = tmp_path / "models.yaml"
+    path.write_text(
+        f"{ONE}  aliases:\n  env: null\n  revision: 1.10\n  fallbacks: [no]\n  options: {{extraKeys: yes}}\n"
+    )
+    spec = manifests.read(path)[0].spec
+    assert (spec.aliases, spec.env, spec.revision, spec.fallbacks) == ([], [], "1.10", ["no"])
+    assert spec.options.extra_keys is True
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
         ("", "has no ModelDeployment"),
-        (f"{ONE}---\n{ONE}", "two models named 'café'"),
-        (f"{ONE}  toolFromat: hermes\n", "spec.toolFromat"),
+        (f"{ONE}---\n{ONE}", "line 9: there are two models named 'café'"),
+        (f"{ONE}  toolFromat: hermes\n", r"line 6: spec.toolFromat: unknown field \(did you mean toolFormat\?\)"),
+        (f"{ONE}  tool_format: hermes\n", "did you mean toolFormat"),
+        (f"{ONE}  options:\n    extraKey: true\n", "line 7: spec.options.extraKey: .*did you mean extraKeys"),
+        (f"{ONE}  env:\n  - name: A\n    vaule: b\n", "line 8: spec.env.0.vaule: .*did you mean value"),
+        (f"{ONE}  aliasses:\n", "line 6: .*did you mean aliases"),
+        (f"{ONE}  model: other\n", "line 6: the key 'model' is given twice, first on line 5"),
+        (f"{SECRET}---\n{ONE}  replicas: -1\n", "line 10: spec.replicas"),
+        (ONE.replace("org/model", ""), "line 5: spec.model: it is required"),
         (ONE.replace("kind: ModelDeployment", "kind: ModelDeploymnt"), "kind"),
         (f"{ONE}\treplicas: 1\n", "line 6"),
-        (ONE.encode("latin-1"), "not valid YAML"),
+        (ONE.encode("latin-1"), "line 3: not UTF-8"),
     ],
 )
 def test_a_mistake_gets_one_line_with_the_file(read, content, words):

@@ -98,6 +98,11 @@ class Connection:
             return AccessError(f"{self.name} refused the key: check OPENAI_API_KEY or --api-key")
         if status == 403:
             return AccessError(message)
+        # These two are this request's own fault, however long one waits.
+        if status == 429 and response.headers.get("x-should-retry") == "false":
+            return RefusedError(message)
+        if error.get("code") == "request_timeout":
+            return FailedError(message)
         if status in _BUSY:
             return UnreachableError(f"{self.name} cannot answer now: {message}", _retry_after(response), answered=True)
         if response.has_redirect_location:

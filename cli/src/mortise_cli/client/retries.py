@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from mortise_cli.client.errors import BrokenOffError, UnreachableError
+from mortise_cli.client.errors import BrokenOffError, FailedError, RefusedError, UnreachableError
 
 Result = TypeVar("Result")
 
@@ -40,6 +40,9 @@ class Retries:
                 self._reached = True
                 if not self._repeatable or not self._wait(backoff, str(error)):
                     raise
+            except (RefusedError, FailedError):
+                self._reached, self._stuck_since = True, None
+                raise
             else:
                 self._reached, self._stuck_since = True, None
                 return result
