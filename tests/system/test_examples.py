@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs.manual import README
+from tests.docs.running import run_page
 from tests.support.server import serving
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -18,16 +20,25 @@ pytestmark = pytest.mark.timeout(900)  # the first has to download the model
 
 
 @pytest.fixture(scope="module")
-def run():
-    with serving(README_MODEL, "--kv-cache-size", "1Gi") as server:
+def server():
+    with serving(README_MODEL, "--kv-cache-size", "1Gi") as running:
+        yield running
 
-        def output_of(name):
-            environment = os.environ | {"OPENAI_BASE_URL": server.base_url}
-            done = subprocess.run([sys.executable, EXAMPLES / name], env=environment, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
-            return done.stdout
 
-        yield output_of
+@pytest.fixture
+def run(server):
+    def output_of(name):
+        environment = os.environ | {"OPENAI_BASE_URL": server.base_url}
+        done = subprocess.run([sys.executable, EXAMPLES / name], env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return output_of
+
+
+def test_the_readme(server, tmp_path):
+    tool_call, *_ = run_page(README, server, tmp_path)
+    assert "Boston" in json.loads(tool_call)["location"]
 
 
 def test_weather(run):
