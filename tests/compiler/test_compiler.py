@@ -154,3 +154,16 @@ async def test_a_constraint_whose_index_runs_away_keeps_its_grammar_text(caplog)
             answer = await compiler.compile(exponential)
             assert (bool(answer.grammar_text), answer.regular, answer.indexed) == (True, False, False)
     assert caplog.text.count("stays on its grammar text") == 1
+
+
+async def test_a_tenant_with_many_new_constraints_keeps_another_waiting_for_two_of_them():
+    finished = []
+
+    async def compile_for(tenant, number):
+        await compiler.compile(request_for(Text(f"{tenant} {number}"), tenant=tenant))
+        finished.append(tenant)
+
+    async with compiler_on() as compiler:
+        await compiler.compile(request_for(PERSON))
+        await asyncio.gather(*(compile_for("heavy", number) for number in range(10)), compile_for("light", 0))
+    assert finished.index("light") == 2

@@ -29,6 +29,7 @@ class CompileRequest(_message.Message):
     BUILD_INDEX_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
     MEASURE_SHORTEST_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
     constraint: _builtins.bytes
     """mortise_grammar.constraint.Constraint, encoded."""
     tokenizer_digest: _builtins.str
@@ -36,6 +37,8 @@ class CompileRequest(_message.Message):
     """Also build the FSM index, where the constraint has one, and answer once it is stored."""
     measure_shortest: _builtins.bool
     """Also find the length of the shortest reply."""
+    tenant: _builtins.str
+    """Stands for the client's key. Tenants that wait for a process take turns."""
     @_builtins.property
     def tokenizer(self) -> _model_pb2.Tokenizer: ...
     @_builtins.property
@@ -51,10 +54,11 @@ class CompileRequest(_message.Message):
         build_index: _builtins.bool = ...,
         samples: _abc.Iterable[_builtins.str] | None = ...,
         measure_shortest: _builtins.bool = ...,
+        tenant: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["tokenizer", b"tokenizer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_index", b"build_index", "constraint", b"constraint", "measure_shortest", b"measure_shortest", "samples", b"samples", "tokenizer", b"tokenizer", "tokenizer_digest", b"tokenizer_digest"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_index", b"build_index", "constraint", b"constraint", "measure_shortest", b"measure_shortest", "samples", b"samples", "tenant", b"tenant", "tokenizer", b"tokenizer", "tokenizer_digest", b"tokenizer_digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -54,14 +54,18 @@ class Grammars:
         self._background = background
         self._artifacts: LRUCache[bytes, Artifact] = LRUCache(_CACHE_BYTES, getsizeof=lambda entry: entry.size)
 
-    async def get(self, constraint: Constraint, model: Model, *, closes: bool, large: bool) -> tuple[Artifact, bool]:
+    async def get(
+        self, constraint: Constraint, model: Model, tenant: str = "", *, closes: bool, large: bool
+    ) -> tuple[Artifact, bool]:
         """The artifact, and whether any cache had it."""
         with tracing.span("compile") as span:
             request = await in_thread_if(large, lambda: _request(constraint, model, measure_shortest=closes))
             if artifact := self._artifacts.get(_key(request)):
                 cache = "gateway"
             else:
-                compiled = await self._compile(request, model)
+                full = CompileRequest(tenant=tenant)
+                full.MergeFrom(request)
+                compiled = await self._compile(full, model)
                 artifact = await self._remember(constraint, request, compiled)
                 cache = "redis" if compiled.from_redis else "compiler" if compiled.cache_hit else "miss"
             span.set({"mortise.grammar.key": artifact.compiled.key, "mortise.grammar.cache": cache})
@@ -72,10 +76,12 @@ class Grammars:
             self.ask_for_index(artifact, model)
         return artifact, hit
 
-    async def preflight(self, constraint: Constraint, model: Model, samples: Sequence[str]) -> Artifact:
+    async def preflight(
+        self, constraint: Constraint, model: Model, samples: Sequence[str], tenant: str = ""
+    ) -> Artifact:
         """Always asks the compiler, and waits for the index."""
         request = await asyncio.to_thread(_request, constraint, model)
-        full = CompileRequest(build_index=True, samples=samples)
+        full = CompileRequest(build_index=True, samples=samples, tenant=tenant)
         full.MergeFrom(request)
         return await self._remember(constraint, request, await self._compile(full, model))
 

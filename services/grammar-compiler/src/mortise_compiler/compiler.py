@@ -13,7 +13,7 @@ from mortise_compiler import jobs
 from mortise_compiler.cache import ArtifactCache
 from mortise_compiler.fsm import TooLargeError
 from mortise_compiler.keys import artifact_key
-from mortise_compiler.pool import Pool, TwoLanes
+from mortise_compiler.pool import Pool, TwoLanes, tenant
 from mortise_compiler.process import Caps, RunawayError
 from mortise_compiler.telemetry import JOBS, building
 from mortise_grammar.constraint import Constraint, Json
@@ -62,6 +62,7 @@ class Compiler:
         await self._pool.run(jobs.compile_text, Constraint(Json({"type": "string"}, "start")).encode(), {})
 
     async def compile(self, request: CompileRequest) -> Compiled:
+        tenant.set(request.tenant)
         tables = await self._token_tables(request)
         key = artifact_key(request.constraint, tables.digest)
         in_memory = self._cache.has_text_in_memory(key)

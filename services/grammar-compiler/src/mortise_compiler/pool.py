@@ -1,10 +1,12 @@
 """Shares processes among jobs, so that a slow job holds nobody up."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from mortise_compiler.process import Caps, JobProcess, KilledError, OvertimeError
 
@@ -15,20 +17,24 @@ SLOW_PLACES = 2
 _QUICK_CPU_SECONDS = 0.25
 _SLOW_NICENESS = 5
 
+# Whose jobs the running task brings.
+tenant = ContextVar("tenant", default="")
+
 
 class Pool:
-    """Jobs take turns. Unless `keep`, each has a new process, and no memory is held between them."""
+    """Tenants take turns. Unless `keep`, each job has a new process, and no memory is held between them."""
 
     def __init__(self, size: int, caps: Caps, *, niceness: int = 0, keep: bool = True) -> None:
         self._caps = caps
         self._niceness = niceness
         self._keep = keep
         self._places = asyncio.Semaphore(size)
+        self._own_queues = WeakValueDictionary[str, asyncio.Lock]()
         self._idle: list[JobProcess] = []
         self._busy: set[JobProcess] = set()
 
     async def run(self, job: Callable[..., Result], *arguments: Any) -> Result:
-        async with self._places:
+        async with self._place():
             with suppress(KilledError):
                 return await self._call(job, arguments)
             return await self._call(job, arguments)
@@ -37,6 +43,16 @@ class Pool:
         for process in (*self._idle, *self._busy):
             process.kill()
         self._idle.clear()
+
+    @asynccontextmanager
+    async def _place(self) -> AsyncIterator[None]:
+        """Only the first of a tenant's waiting jobs is in the common queue."""
+        async with self._own_queues.setdefault(tenant.get(), asyncio.Lock()):
+            await self._places.acquire()
+        try:
+            yield
+        finally:
+            self._places.release()
 
     async def _call(self, job: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
         while self._idle and not self._idle[-1].reusable:
