@@ -6,6 +6,7 @@ import pytest
 
 from mortise_cli.client.batch.lines import Lines
 from mortise_cli.client.batch.run import LINES_AHEAD
+from mortise_common.files import FileError
 from tests.cli.client.support import SECONDS, SMALL_KEY, events, other_server, wait_until
 from tests.gateway.served.scripted import CUT
 
@@ -162,3 +163,9 @@ def test_a_batch_may_be_a_list_or_be_spread_over_lines(tmp_path, name, content):
     lines = Lines(str(tmp_path / name))
     assert [each.value if each.value == "no" else each.value["prompt"] for each in lines] == ["no", "b"]
     assert lines.count() == 2
+
+
+def test_an_empty_file_is_not_a_finished_batch(tmp_path):
+    (tmp_path / "in.jsonl").write_text("\n")
+    with pytest.raises(FileError, match="it is empty"):
+        Lines(str(tmp_path / "in.jsonl"))

@@ -102,6 +102,7 @@ def test_tools_keep_their_parameters_in_every_vendor_s_form(value):
         ("tools: []", "lists no tools"),
         ("name: Ada\nage: 36", "line 1: .*If it is an example"),
         ("properties:\n  a:\n    type: [string, null]", 'line 3: .*"null", in quotes'),
+        ("items:\n  type: str", "line 2: 'str' is not a type .did you mean string"),
         ("tpye: string", "line 1: .*did you mean type"),
     ],
 )
@@ -114,7 +115,9 @@ def test_a_file_that_would_constrain_less_than_it_seems_is_refused(text, words):
 def test_only_keywords_are_checked_for_spelling():
     (document,) = documents(
         {
-            "properties": {"requird": {"default": {"tpye": 1}, "x-maximun": 1, "name": "a", "max_length": 3}},
+            "properties": {
+                "requird": {"default": {"tpye": 1}, "x-maximun": 1, "_format": 1, "name": "a", "max_length": 3}
+            },
             "anyOf": [{"descripton": "harmless"}, {"min": 1}],
         }
     )

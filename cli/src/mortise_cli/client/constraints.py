@@ -98,7 +98,7 @@ def schema(document: Document) -> Constraint:
     if isinstance(document.value, dict) and document.value and keywords.ASSERTIONS.isdisjoint(document.value):
         hint = "it has no keyword that constrains anything. If it is an example, use `mortise schema` or --example"
         raise next(keywords.misspellings(document), document.error(hint))
-    keywords.refuse_null_type(document)
+    keywords.check_types(document)
     return Constraint(_schema_fields(document.value), True, {_SCHEMA_FIELD: document}, {None: document})
 
 

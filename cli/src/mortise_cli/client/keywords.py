@@ -18,7 +18,16 @@ KEYWORDS = ASSERTIONS | frozenset(_ANNOTATIONS)
 
 # Extensions are allowed, so a name must be nearer to a keyword than a field's must be to a field's.
 _LIKENESS = 0.84
-_SHORT_FORMS = {"min": "minimum", "max": "maximum", "regex": "pattern"}
+_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_OTHER_WORDS = {
+    "min": "minimum",
+    "max": "maximum",
+    "inclusiveMinimum": "minimum",
+    "inclusiveMaximum": "maximum",
+    "regex": "pattern",
+}
+# Extensions, keywords that someone has switched off, and JSON-LD.
+_ON_PURPOSE = ("x-", "_", "@")
 
 
 def misspellings(schema: Document) -> Iterator[FileError]:
@@ -28,20 +37,25 @@ def misspellings(schema: Document) -> Iterator[FileError]:
                 yield subschema.error(f"{name!r} is not a keyword, and has no effect (did you mean {meant}?)", name)
 
 
-def refuse_null_type(schema: Document) -> None:
-    """YAML reads the type `null` as no value at all."""
+def check_types(schema: Document) -> None:
+    """The metaschema refuses these too, but says only that they match no branch of an `anyOf`."""
     for subschema in _subschemas(schema):
-        kinds = subschema.value.get("type", "")
-        if kinds is None or (isinstance(kinds, list) and None in kinds):
-            raise subschema.error('type has no value. The type of null is "null", in quotes', "type")
+        kinds = subschema.value.get("type", [])
+        for kind in kinds if isinstance(kinds, list) else [kinds]:
+            if kind is None:
+                raise subschema.error('type has no value. The type of null is "null", in quotes', "type")
+            if isinstance(kind, str) and kind not in _TYPES:
+                meant = likely(kind, _TYPES, likeness=0.6)
+                hint = f"did you mean {meant}?" if meant else f"the types are {', '.join(_TYPES)}"
+                raise subschema.error(f"{kind!r} is not a type ({hint})", "type")
 
 
 def _meant(name: str) -> str | None:
-    if name.startswith("x-"):
+    if name.startswith(_ON_PURPOSE):
         return None
     swapped = (name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1))
     return (
-        _SHORT_FORMS.get(name)
+        _OTHER_WORDS.get(name)
         or next(filter(KEYWORDS.__contains__, swapped), None)
         or likely(name, KEYWORDS, _LIKENESS)
     )

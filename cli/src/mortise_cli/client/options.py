@@ -69,7 +69,7 @@ def client_command(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--api-key", envvar=["MORTISE_API_KEY", "OPENAI_API_KEY"], show_envvar=True, help="Its key.")
     @flag(
         "--timeout",
-        type=click.FloatRange(0, 10**6, min_open=True),
+        type=click.FloatRange(0, 86_400, min_open=True),
         default=600.0,
         metavar="SECONDS",
         help="How long the gateway may stay silent.",

@@ -28,6 +28,8 @@ def harmless(text: str) -> str:
 
 
 def write(text: str) -> None:
+    if sys.stdout is None:
+        raise FileError("standard output", None, "it is closed")
     if os.isatty(1):
         data = harmless(text).encode(sys.stdout.encoding, "backslashreplace")
     else:

@@ -66,7 +66,7 @@ def _wire_form(tool: Document, origin: str, constraint: Constraint) -> dict[str,
         raise definition.error(f"give {given[0]} or {given[1]}, not both", given[1])
     if given:
         schema = definition.part(given[0])
-        keywords.refuse_null_type(schema)
+        keywords.check_types(schema)
         if isinstance(schema.value, dict) and schema.value and keywords.KEYWORDS.isdisjoint(schema.value):
             raise schema.error(f"{given[0]} must be a schema, with the arguments under `properties`")
         wire["parameters"] = schema.value

@@ -89,6 +89,9 @@ class Lines:
             head.append(text)
             if text.strip():
                 break
+        # A filter before a pipe may well let nothing through, but an empty file is an export that failed.
+        if name != "-" and not "".join(head).strip():
+            raise FileError(self.source, None, "it is empty")
         self._texts = chain(head, texts)
         self._listed = self._read_whole() if _is_one_list(name, "".join(head).strip()) else None
         self.unit = "line" if self._listed is None else "item"

@@ -49,6 +49,8 @@ def decode(data: bytes, source: str) -> str:
 
 def parse_documents(text: str, source: str) -> list[Document]:
     """A mistake in JSON is never given to YAML, which would read `{"a": tru}` and say nothing."""
+    if text.lstrip().startswith("```"):
+        raise FileError(source, text.count("\n", 0, text.index("`")) + 1, "remove the Markdown code fence around it")
     suffix = PurePath(source).suffix.lower()
     try:
         if suffix in _JSON_SUFFIXES or _JSON_START.match(text):

@@ -26,6 +26,10 @@ _SCALARS: dict[str, tuple[str, Callable[[str], Any]]] = {
 }
 _NOT_A_NUMBER = r"[-+]?\.(inf|Inf|INF|nan|NaN|NAN)"
 
+# Text that is copied from a web page has these. As indentation or after a colon, they join a key or a value.
+_NO_BREAK_SPACE = re.compile("^ *\xa0|[:-]\xa0", re.MULTILINE)
+_USE_A_SPACE = "use a plain space here, not a no-break space"
+
 
 class _Loader(yaml.BaseLoader):
     """Only composes nodes. No object is ever constructed from a tag."""
@@ -53,6 +57,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> FileEr
     mark, problem = error.problem_mark, error.problem
     if mark and text.startswith("\t", mark.index):
         problem = "use spaces here, not a tab"
+    elif mark and (found := _NO_BREAK_SPACE.search(text, 0, mark.index + 1)):
+        return FileError(source, text.count("\n", 0, found.start()) + 1, f"not valid YAML: {_USE_A_SPACE}")
     elif mark and error.context_mark and error.context_mark.line != mark.line:
         problem = f"{problem}, {error.context} from line {error.context_mark.line + 1}"
     return FileError(source, mark.line + 1 if mark else None, f"not valid YAML: {problem}")
@@ -91,6 +97,7 @@ class _Values:
         if isinstance(node, yaml.SequenceNode) and kind == "seq":
             return [self.of(each) for each in node.value]
         if isinstance(node, yaml.ScalarNode) and kind == "str":
+            self._refuse_no_break_space(node)
             # JSON spells a character beyond U+FFFF as two escapes, which PyYAML leaves apart.
             return node.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
         if not isinstance(node, yaml.ScalarNode) or kind not in _SCALARS:
@@ -117,8 +124,13 @@ class _Values:
             elif key.value in own:
                 raise repeated_key(self._source, key.value, _line(own[key.value]), _line(key))
             else:
+                self._refuse_no_break_space(key)
                 own[key.value], members[key.value] = key, (key, value)
         return members
+
+    def _refuse_no_break_space(self, node: yaml.ScalarNode) -> None:
+        if not node.style and re.match(r"-?\xa0|[\w$]+:\xa0", node.value):
+            raise self._error(node, f"{_USE_A_SPACE}, or put the text in quotes")
 
     def _error(self, node: yaml.Node, problem: str) -> FileError:
         return FileError(self._source, _line(node), problem)
