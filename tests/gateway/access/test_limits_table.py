@@ -15,6 +15,7 @@ UNITS = {"": 1, "s": 1, "KiB": 2**10, "MiB": 2**20}
 ROWS = {
     "HEADER_BYTES": "URL and headers",
     "BODY_BYTES": "Body",
+    "BODY_BYTES_IN_FLIGHT": "Bodies over 16 KiB in flight in a gateway, together",
     "MESSAGES": "Messages or input items",
     "TOOLS": "Tools",
     "TOOL_NAME_LENGTH": "Characters in a tool's name",

@@ -164,3 +164,9 @@ def test_wrong_models_paths_and_methods_get_advice(gateway):
     assert "The models are: smol." in error_of(gateway.chat(model="gpt-4o"), 404)["message"]
     assert "/v1" in error_of(gateway.http.post("/chat/completions"), 404)["message"]
     assert error_of(gateway.http.get(CHAT), 405)["code"] == "method_not_allowed"
+
+
+@pytest.mark.parametrize("spelling", ["input_schema", "inputSchema"])
+def test_a_tools_schema_is_found_under_other_apis_names(gateway, spelling):
+    tool = {"type": "function", "function": {"name": "pay", spelling: {"type": "object", "minProperties": "one"}}}
+    assert "minProperties" in error_of(gateway.chat(tools=[tool]), 400)["message"]

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from mortise_common.shares import Shares
 from mortise_gateway.access.keys import Keyring
 from mortise_gateway.access.ledger import Ledger
+from mortise_gateway.access.places import Capacity
 from mortise_gateway.access.rates import Rates
 from mortise_gateway.backends.backend import Backend
 from mortise_gateway.backends.workers import WorkersBackend
@@ -24,8 +24,7 @@ class Gateway:
     catalog: Catalog
     keyring: Keyring
     rates: Rates
-    # The places for choices in flight.
-    shares: Shares
+    capacity: Capacity
 
 
 @asynccontextmanager
@@ -44,7 +43,7 @@ async def open_gateway(settings: Settings, discovery: Discovery) -> AsyncIterato
     if ledger:
         background.start(ledger.run())
     try:
-        yield Gateway(catalog, keyring, Rates(ledger), Shares(settings.max_in_flight))
+        yield Gateway(catalog, keyring, Rates(ledger), Capacity(settings.max_in_flight))
     finally:
         catalog.close()
         await background.close()

@@ -1,5 +1,6 @@
 """The file of API keys. A message about it gives a line and a field, and never what was written there."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,6 +26,12 @@ def _sendable(key: str) -> str:
     return key
 
 
+def _printable(name: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", name):
+        raise ValueError("must have no control characters")
+    return name
+
+
 def _in_digits(value: object) -> object:
     """1.000 is one to some, and a thousand to others."""
     if value is not None and not re.fullmatch(r"-?[0-9_]+", str(value).strip()):
@@ -38,7 +45,7 @@ _Rate = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_in_digits)]
 
 class Entry(Manifest):
     key: Annotated[_Text, AfterValidator(_sendable), Field(repr=False)]
-    name: Annotated[_Text, StringConstraints(max_length=128)] | None = None
+    name: Annotated[_Text, StringConstraints(max_length=128), AfterValidator(_printable)] | None = None
     models: list[_Text] | None = None
     requests_per_minute: _Rate | None = None
     tokens_per_minute: _Rate | None = None
@@ -56,7 +63,7 @@ class _KeyList(Manifest):
 
 
 def read_files(path: Path) -> KeyFiles:
-    if not path.is_dir():
+    if not os.path.isdir(path):  # noqa: PTH112 - Path's own raises where it may not look, and reading says that better
         return {path: read_text(path)}
     if not (present := [path / name for name in (_BARE_KEY, _LIST) if (path / name).exists()]):
         raise FileError(str(path), None, f"the folder has neither {_LIST} nor {_BARE_KEY}")

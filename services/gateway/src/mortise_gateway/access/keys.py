@@ -64,8 +64,10 @@ class Keyring:
             try:
                 await self._reread(self._path)
                 complaint = None
-            except FileError as error:
-                if complaint != (complaint := str(error)):
+            except Exception as error:
+                # Only our own messages are known to hold no key.
+                cause = str(error) if isinstance(error, FileError) else f"{self._path}: {type(error).__name__}"
+                if complaint != (complaint := cause):
                     log.error("The API keys stay as they were: %s", complaint)
 
     async def _reread(self, path: Path) -> None:

@@ -2,37 +2,49 @@
 
 from mortise_common.errors import InvalidRequestError, OverloadedError
 from mortise_common.shares import Shares
+from mortise_gateway import limits
 from mortise_gateway.access.keys import Key
 
 
-class Places:
-    """Those of one request."""
+class Capacity:
+    def __init__(self, choices: int) -> None:
+        self.choices = Shares(choices)
+        self.body_bytes = Shares(limits.BODY_BYTES_IN_FLIGHT)
 
-    def __init__(self, shares: Shares, key: Key) -> None:
-        self._shares = shares
+
+class Places:
+    """What one request holds of the capacity."""
+
+    def __init__(self, capacity: Capacity, key: Key) -> None:
+        self._capacity = capacity
         self._tenant = key.name
-        self._held = 0
+        self._held: dict[Shares, int] = {}
 
     def __enter__(self) -> "Places":
-        self.hold(1)
+        self.hold_choices(1)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._release()
+        for shares, amount in self._held.items():
+            shares.give_back(self._tenant, amount)
 
-    def hold(self, choices: int) -> None:
-        shares = self._shares
-        if choices > shares.capacity:
-            cause = f"{choices} choices pass this server's limit of {shares.capacity} in flight"
+    def hold_choices(self, count: int) -> None:
+        shares = self._capacity.choices
+        if count > shares.capacity:
+            cause = f"{count} choices pass this server's limit of {shares.capacity} in flight"
             raise InvalidRequestError(f"n: {cause}", "n")
-        self._release()
-        if not shares.take(self._tenant, choices):
-            full = shares.taken + choices > shares.capacity
-            subject = "The server is at" if full else "This key has its share of"
-            raise OverloadedError(f"{subject} the limit of {shares.capacity} choices in flight.")
-        self._held = choices
+        self._hold(shares, count, f"{shares.capacity} choices")
 
-    def _release(self) -> None:
-        if self._held:
-            self._shares.give_back(self._tenant, self._held)
-            self._held = 0
+    def hold_body(self, size: int) -> None:
+        """Goes by what has arrived, so that a mere Content-Length takes nothing from others."""
+        shares = self._capacity.body_bytes
+        self._hold(shares, size, f"{shares.capacity // 2**20} MiB of request bodies")
+
+    def _hold(self, shares: Shares, amount: int, limit: str) -> None:
+        """`amount` replaces what was held."""
+        if before := self._held.pop(shares, 0):
+            shares.give_back(self._tenant, before)
+        if not shares.take(self._tenant, amount):
+            subject = "The server is at" if shares.taken + amount > shares.capacity else "This key has its share of"
+            raise OverloadedError(f"{subject} the limit of {limit} in flight.")
+        self._held[shares] = amount

@@ -5,6 +5,7 @@ grows with a reply that outruns it, and is corrected to the true count at the en
 """
 
 import math
+from typing import Literal
 
 from mortise_common.errors import RateLimitError
 from mortise_gateway.access.buckets import Account, Ask, Asks, duration
@@ -12,6 +13,9 @@ from mortise_gateway.access.keys import Key
 from mortise_gateway.access.ledger import Ledger
 from mortise_gateway.reply import Reply
 from mortise_gateway.request import Conversation, Request
+
+# How a request ended: with all that was generated known here, without any work done, or with an upstream in mid-reply.
+Ending = Literal["seen", "refused", "cut off upstream"]
 
 # Reserved for each choice that has no budget, and again whenever a reservation runs out.
 RESERVED_TOKENS = 256
@@ -62,16 +66,20 @@ class Tab:
         if self._spent > self._reserved:
             self._reserve(self._spent + self._step)
 
-    def close(self, reply: Reply, *, refused: bool) -> None:
-        """Work that no backend has counted is estimated: a prefill that was left, or an upstream's that was cut off."""
-        if not self._spent and not refused:
-            texts = (text for each in reply.choices for text in (each.content, each.reasoning))
-            self._spent = self._prompt + sum(map(len, texts)) // _CHARACTERS_PER_TOKEN
+    def close(self, reply: Reply, ending: Ending) -> None:
+        """Work that no backend has counted is estimated, such as a prefill whose client left."""
+        if "tokens" not in self.account.buckets:
+            return
+        if ending == "cut off upstream" or (ending == "seen" and not self._spent):
+            estimate = self._prompt + _written_tokens(reply)
+            # An upstream's output is held back until it is valid, so it may have written more than has come here.
+            unseen = min(self._reserved, self._prompt + self._step) if ending == "cut off upstream" else 0
+            self._spent = max(self._spent, estimate, unseen)
         self._reserve(self._spent)
 
     def _reserve(self, tokens: int) -> None:
         more, self._reserved = tokens - self._reserved, tokens
-        if more and "tokens" in self.account.buckets:
+        if more:
             self.account.add("tokens", more)
             if self._ledger:
                 self._ledger.report(self.account)
@@ -86,6 +94,14 @@ class Tab:
             kind,
             seconds,
         )
+
+
+def _written_tokens(reply: Reply) -> int:
+    characters = sum(
+        len(choice.content) + len(choice.reasoning) + sum(len(call.arguments) for call in choice.calls)
+        for choice in reply.choices
+    )
+    return math.ceil(characters / _CHARACTERS_PER_TOKEN)
 
 
 def _prompt_tokens(request: Request) -> int:

@@ -38,7 +38,9 @@ class InputFormat(InputGrammar):
 class Definition(Wire):
     name: str | None = None
     description: str = ""
-    parameters: WireSchema = Field(default=None, validation_alias=AliasChoices("parameters", "input_schema"))
+    parameters: WireSchema = Field(
+        default=None, validation_alias=AliasChoices("parameters", "input_schema", "inputSchema")
+    )
     """Always enforced, whatever `strict` says."""
     strict: bool | None = None
     format: InputFormat | None = None

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
@@ -19,7 +20,7 @@ from mortise_gateway.access.places import Places
 from mortise_gateway.dialects.dialect import Dialect
 from mortise_gateway.dialects.registry import DIALECTS
 from mortise_gateway.gateway import Gateway
-from mortise_gateway.http.body import read_body
+from mortise_gateway.http.body import Fields, read_body
 from mortise_gateway.http.description import Description
 from mortise_gateway.http.exchange import Exchange
 from mortise_gateway.http.front import Front, Handler
@@ -53,8 +54,8 @@ def public_app(gateway: Gateway, settings: Settings) -> ASGIApp:
 
     @app.post("/v1/schemas/infer", **description.operation(Inferred, InferenceRequest))
     async def infer_a_schema_from_examples(request: Request) -> Response:
-        async with _admitted(gateway, request) as exchange:
-            return json_response(await asyncio.to_thread(infer_schema, await read_body(exchange, InferenceRequest)))
+        async with _admitted(gateway, request, InferenceRequest) as body:
+            return json_response(await asyncio.to_thread(infer_schema, body))
 
     def check_key(exchange: Exchange) -> None:
         if exchange.scope["path"] not in _OPEN_PATHS and not is_playground(exchange.scope):
@@ -125,14 +126,14 @@ async def _on_wrong_route(request: Request, error: HTTPException) -> Response:
 
 
 @asynccontextmanager
-async def _admitted(gateway: Gateway, request: Request) -> AsyncIterator[Exchange]:
+async def _admitted(gateway: Gateway, request: Request, kind: type[Fields]) -> AsyncIterator[Fields]:
     """For work that runs no model: it takes a place, and counts as a request."""
     exchange = Exchange.of(request.scope)
-    with Places(gateway.shares, exchange.key):
+    with Places(gateway.capacity, exchange.key) as places:
         if exchange.key.rates:
             exchange.tab = gateway.rates.tab(exchange.key)
             await exchange.tab.open()
-        yield exchange
+        yield await read_body(exchange, places, kind)
 
 
 def _add_dialect(app: FastAPI, description: Description, gateway: Gateway, dialect: Dialect) -> Handler:
@@ -160,11 +161,12 @@ def _add_models(app: FastAPI, description: Description, gateway: Gateway) -> Non
 def _add_preflight(app: FastAPI, description: Description, gateway: Gateway) -> None:
     @app.post("/v1/grammars", **description.operation(Preflight, PreflightRequest))
     async def compile_a_constraint(request: Request) -> Response:
-        async with _admitted(gateway, request) as exchange:
-            body = await read_body(exchange, PreflightRequest)
-            backend = gateway.catalog.resolve(body.model, exchange.key.models)
+        async with _admitted(gateway, request, PreflightRequest) as body:
+            key = Exchange.of(request.scope).key
+            backend = gateway.catalog.resolve(body.model, key.models)
             telemetry.note_model(backend.deployment.name)
-            return json_response(await backend.preflight(body.request(), body.samples))
+            checked = replace(body.request(), cache_salt=key.cache_salt)
+            return json_response(await backend.preflight(checked, body.samples))
 
 
 def _add_metrics(app: FastAPI, gateway: Gateway) -> None:

@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 
 from mortise_common.errors import BodyTooLargeError, InvalidRequestError
 from mortise_gateway import limits
+from mortise_gateway.access.places import Places
 from mortise_gateway.background import in_thread_if
 from mortise_gateway.dialects.dialect import Body
 from mortise_gateway.dialects.wire import Wire
@@ -21,13 +22,13 @@ Fields = TypeVar("Fields", bound=Wire)
 _LARGE_BYTES = 16 * 2**10
 
 
-async def read_body(exchange: Exchange, kind: type[Fields]) -> Fields:
-    data = await _receive(exchange)
+async def read_body(exchange: Exchange, places: Places, kind: type[Fields]) -> Fields:
+    data = await _receive(exchange, places)
     return await in_thread_if(len(data) > _LARGE_BYTES, lambda: kind.read(parse_json(data)))
 
 
-async def read_request(exchange: Exchange, kind: type[Body]) -> tuple[Body, Request]:
-    data = await _receive(exchange)
+async def read_request(exchange: Exchange, places: Places, kind: type[Body]) -> tuple[Body, Request]:
+    data = await _receive(exchange, places)
     large = len(data) > _LARGE_BYTES
 
     def decode() -> tuple[Body, Request]:
@@ -37,7 +38,7 @@ async def read_request(exchange: Exchange, kind: type[Body]) -> tuple[Body, Requ
     return await in_thread_if(large, decode)
 
 
-async def _receive(exchange: Exchange) -> bytearray:
+async def _receive(exchange: Exchange, places: Places) -> bytearray:
     if (encoding := exchange.headers.get(b"content-encoding", b"identity").decode("latin-1").lower()) != "identity":
         raise InvalidRequestError(f"The content encoding {encoding[:32]!r} is not supported: send plain JSON.")
     declared = exchange.headers.get(b"content-length", b"").lstrip(b"0")
@@ -48,6 +49,8 @@ async def _receive(exchange: Exchange) -> bytearray:
         data += message["body"]
         if len(data) > limits.BODY_BYTES:
             raise _too_large()
+        if len(data) > _LARGE_BYTES:
+            places.hold_body(len(data))
         if not message["more_body"]:
             return data
     raise ClientDisconnect

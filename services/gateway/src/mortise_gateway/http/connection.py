@@ -40,7 +40,8 @@ class _Timer:
 
 class Connection(HttpToolsProtocol):
     def __init__(self, *, client_seconds: float, **arguments: Any) -> None:
-        super().__init__(**arguments | {"app_state": {"connection": self}})
+        arguments["app_state"] = {"connection": self}
+        super().__init__(**arguments)
         self._client_seconds = client_seconds
         self._upload = _Timer(client_seconds, self._end_slow_upload)
         self._stall = _Timer(client_seconds, self.abort)

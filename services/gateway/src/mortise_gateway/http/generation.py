@@ -8,6 +8,7 @@ from dataclasses import replace
 from mortise_common.errors import RequestError
 from mortise_gateway import telemetry
 from mortise_gateway.access.places import Places
+from mortise_gateway.access.rates import Ending
 from mortise_gateway.backends.fallbacks import generate_with_any
 from mortise_gateway.dialects.dialect import Chunk, Dialect, Encoder, to_json
 from mortise_gateway.events import Batch
@@ -29,12 +30,12 @@ _STREAM_HEADERS = [
 async def answer(gateway: Gateway, dialect: Dialect, exchange: Exchange) -> None:
     """Sends no status until a worker has taken the request, and keeps its places until the client has the reply."""
     key = exchange.key
-    with Places(gateway.shares, key) as places:
-        body, request = await read_request(exchange, dialect.body)
+    with Places(gateway.capacity, key) as places:
+        body, request = await read_request(exchange, places, dialect.body)
         backends = gateway.catalog.with_fallbacks(request.model, key.models)
         telemetry.note_model(backends[0].deployment.name)
         if request.choices > 1:
-            places.hold(request.choices)
+            places.hold_choices(request.choices)
         if key.rates:
             exchange.tab = tab = gateway.rates.tab(key)
             await tab.open(request, backends[0].facts.context_length if "tokens" in key.rates else None)
@@ -43,16 +44,18 @@ async def answer(gateway: Gateway, dialect: Dialect, exchange: Exchange) -> None
             request = replace(request, cache_salt=key.cache_salt)
 
         reply = Reply(backends[0].deployment.name, len(request.prompts), request.choices_per_prompt)
-        encoder, refused = body.encoder(reply), False
+        encoder = body.encoder(reply)
         batches = telemetry.watch(generate_with_any(backends, request, exchange.request_id, reply), request, reply)
+        ending: Ending = "cut off upstream" if backends[0].deployment.spec.upstream else "seen"
         try:
             await (_stream(batches, encoder, exchange) if request.stream else _collect(batches, reply))
+            ending = "seen"
         except RequestError:
-            refused = not exchange.replying
+            ending = ending if exchange.replying else "refused"
             raise
         finally:
             if exchange.tab:
-                exchange.tab.close(reply, refused=refused)
+                exchange.tab.close(reply, ending)
         if request.stream:
             await exchange.send_body(_frames(encoder, encoder.last_chunks()) + encoder.terminator, more=False)
         else:
