@@ -2,36 +2,27 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import RedisError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from mortise_common.errors import StartupError
+from mortise_common.redis_client import open_redis
+from mortise_common.throttle import Throttle
 
 logger = logging.getLogger(__name__)
 
 _KEEP_SECONDS = 7 * 24 * 3600
 _PATIENCE_SECONDS = 1.0
-_SECONDS_BETWEEN_WARNINGS = 60
 
 
 class RedisStore:
     def __init__(self, url: str) -> None:
-        try:
-            # The one retry replaces a connection that a restart of Redis has closed.
-            self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 1, (RedisConnectionError,)))
-        except ValueError as error:
-            raise StartupError(f"the Redis URL cannot be used: {error}") from None
+        self._redis = open_redis(url)
         self._waiting: asyncio.Task[None] | None = None
-        self._quiet_until = 0.0
+        self._warnings = Throttle()
         # Commands that failed, or were skipped because Redis hangs.
         self.failures = 0
 
@@ -70,8 +61,7 @@ class RedisStore:
             self.failures += 1
             if isinstance(error, TimeoutError | RedisTimeoutError) and (not self._waiting or self._waiting.done()):
                 self._waiting = asyncio.create_task(self._wait_for_answer())
-            if time.monotonic() >= self._quiet_until:
-                self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            if self._warnings.allows():
                 logger.warning("Doing without Redis: %s", str(error) or "it did not answer in time")
             return None
 
