@@ -1,6 +1,9 @@
-"""A constraint's whole way, from the compiler to the gateway's validator, as a job for a process that may crash."""
+"""A constraint's whole way, from the compiler to the gateway's validator, as jobs for processes that may crash."""
 
+import pickle
 import random
+from contextlib import closing
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,43 +12,50 @@ from mortise_compiler import jobs
 from mortise_compiler.fsm import TooLargeError
 from mortise_compiler.pool import Pool
 from mortise_compiler.process import Caps, OvertimeError
+from mortise_gateway.tool_formats.parser import Expectation
+from mortise_grammar.constraint import Constraint
 from mortise_grammar.validation import validator_for
 from mortise_proto.v1.compiler_pb2 import Compiled
 from tests.fuzz.vocabulary import small_vocabulary
+from tests.gateway.formats.support import parse
 from tests.grammar import support
 
-# The compiler gives up later than this, and with a 400. Nothing bounds the others, so their cap marks a hang.
-COMPILING = Caps(cpu_seconds=1, memory_bytes=2**30)
-FOLLOWING = Caps(cpu_seconds=20, memory_bytes=2**30)
-_MOST_TOKENS = 40
+# The compiler gives up later than this, and with a 400. Nothing bounds the rest, so there the cap marks a hang.
+COMPILING = Caps(cpu_seconds=0.3, memory_bytes=2**30)
+FOLLOWING = Caps(cpu_seconds=30, memory_bytes=2**30)
+_MOST_STEPS = 60
 
 
-async def try_all(constraints):
+@dataclass(frozen=True)
+class Case:
+    constraint: Constraint
+    # For a call of one tool.
+    expectation: Expectation | None = None
+
+
+async def try_all(cases):
     """How many were compiled. Each of the others must be refused with a message."""
-    compiling, following, compiled, finds = Pool(1, COMPILING), Pool(1, FOLLOWING), 0, []
-    try:
-        for constraint in constraints:
+    spellings, compiled, finds = pickle.dumps(small_vocabulary().spellings), 0, []
+    with closing(Pool(1, COMPILING)) as compiling, closing(Pool(1, FOLLOWING)) as following:
+        for case in cases:
             try:
                 try:
-                    content = await compiling.run(jobs.compile_text, constraint.encode(), {})
+                    content = await compiling.run(jobs.compile_text, case.constraint.encode(), {}, spellings)
                 except (InvalidConstraintError, OvertimeError):
                     continue
-                await following.run(follow, constraint, content)
+                await following.run(follow, case, content)
                 compiled += 1
             except Exception as error:
-                finds.append(f"{constraint!a}\n{str(error)[-700:]}")
-    finally:
-        compiling.close()
-        following.close()
+                finds.append(f"{case.constraint!a}\n{str(error)[-500:]}")
     assert not finds, f"{len(finds)} finds:\n\n" + "\n\n".join(finds[:20])
     return compiled
 
 
-def follow(constraint, content):
-    """Random replies never meet a dead end, have the same masks in both tiers, and pass the validator."""
-    compiled = Compiled.FromString(content)
+def follow(case, content):
+    """Random replies never meet a dead end, have the same masks in both tiers, parse, and pass the validator."""
+    compiled, constraint = Compiled.FromString(content), case.constraint
     try:
-        validator = validator_for(constraint.root)
+        validator = validator_for(case.expectation.tools[0].parameters if case.expectation else constraint.root)
     except InvalidConstraintError:
         return
     rng = random.Random(compiled.grammar_text)
@@ -57,14 +67,15 @@ def follow(constraint, content):
             matchers = [grammar.matcher(tier) for tier in tiers]
         except TooLargeError:
             continue
-        if (text := _walk(grammar, matchers, rng)) is not None:
+        if (reply := _walk(grammar, matchers, rng)) is not None:
+            [(_, text)] = parse(case.expectation, [reply]).calls if case.expectation else [(None, reply)]
             violation = validator.check(text)
-            assert violation is None or compiled.checked, (text, violation)
+            assert violation is None or compiled.checked, (reply, violation)
 
 
 def _walk(grammar, matchers, rng):
     tokens = []
-    for _ in range(_MOST_TOKENS):
+    for _ in range(_MOST_STEPS):
         assert matchers[0].mask().any(), f"a dead end after {tokens}"
         assert np.array_equal(matchers[0].mask(), matchers[-1].mask()), f"the tiers differ after {tokens}"
         step = matchers[0].forced() or [grammar.pick(matchers[0], rng)]

@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 
 import grpc
+import psutil
 import redis
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -83,6 +84,16 @@ def grpc_service(name, *flags, port=None):
         process.address = address
         process.wait_until(lambda: is_ready(address))
         yield process
+
+
+def living(processes):
+    """Of these psutil processes, those that have not ended."""
+    alive = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                alive.append(process)
+    return alive
 
 
 def is_ready(address):
