@@ -2,11 +2,12 @@
 
     python bench/telemetry.py
 
-On: every request is traced to an OTLP receiver in this process and logged as JSON, and /metrics is scraped each second.
+On: every request is traced to an OTLP receiver in this process and logged as JSON, and /metrics is scraped every 5 s.
 Off: no export, no access log and no scrapes; the counters, which have no switch, still count.
 
-Both get the same requests, in short alternating rounds. Takes about two minutes, on an otherwise idle machine. Exits
-with 1 if the target is missed or a trace is incomplete.
+Both get the same requests, in short alternating rounds. An export or a scrape can fall in the other's round, so the
+verdict rests on processor time, which has them all. Takes about two minutes, on an otherwise idle machine. Exits with 1
+if the target is missed or a trace is incomplete.
 """
 
 import argparse
@@ -27,8 +28,8 @@ from orders import MODEL, SCHEMA, bare_schema_request
 from serving import MORTISE, Round, Server, Summary, note, print_conditions, print_table, started
 
 TARGET = 0.03
-# So that a round's spans are exported, and paid for, within it.
-EXPORT_MILLISECONDS = 200
+# Spans leave every five seconds too, which is the SDK's default.
+SCRAPE_SECONDS = 5
 PARTS = ("Gateway", "Compiler", "Worker, beside the model", "Model")
 
 
@@ -73,10 +74,9 @@ def by_part(seconds: Counter) -> Counter:
     return parts
 
 
-async def scrape(server: Server, scraping: asyncio.Event) -> None:
-    while await scraping.wait():
-        await server.answers("/metrics")
-        await asyncio.sleep(1)
+async def scrape(server: Server) -> None:
+    while await server.answers("/metrics"):  # noqa: ASYNC110 - as Prometheus does
+        await asyncio.sleep(SCRAPE_SECONDS)
 
 
 def report(rounds: dict[str, list[Round]], parts: dict[str, Counter]) -> bool:
@@ -88,7 +88,7 @@ def report(rounds: dict[str, list[Round]], parts: dict[str, Counter]) -> bool:
     ]
     print("Requests/s, and then milliseconds of processor time for each request.\n")
     print_table(["Telemetry", *Summary.COLUMNS, *PARTS], rows)
-    losses = [1 - on.rate() / off.rate() for off, on in zip(rounds["Off"], rounds["On"], strict=True)]
+    losses = [math.log(off.rate() / on.rate()) for off, on in zip(rounds["Off"], rounds["On"], strict=True)]
     margin = 2 * statistics.stdev(losses) / math.sqrt(len(losses))
     added = sum(parts["On"][part] - parts["Off"][part] for part in PARTS[:3])
     share = added / parts["Off"].total()
@@ -106,23 +106,17 @@ async def main(options: argparse.Namespace) -> bool:
     print_conditions(options.model)
     command = [*MORTISE, options.model, "--kv-cache-size", "256Mi"]
     async with receiver() as (url, spans):
-        exporting = [f"OTEL_EXPORTER_OTLP_ENDPOINT={url}", f"OTEL_BSP_SCHEDULE_DELAY={EXPORT_MILLISECONDS}"]
-        on = ["env", *exporting, "OTEL_TRACES_SAMPLER=always_on", "no_proxy=127.0.0.1", *command, "--log-format=json"]
+        exporting = [f"OTEL_EXPORTER_OTLP_ENDPOINT={url}", "OTEL_TRACES_SAMPLER=always_on", "no_proxy=127.0.0.1"]
+        on = ["env", *exporting, *command, "--log-format=json"]
         off = ["env", "OTEL_SDK_DISABLED=true", *command, "--no-access-log"]
         async with started("Off", off) as plain, started("On", on) as observed:
-            servers, seeds, scraping = [plain, observed], count(1), asyncio.Event()
-            scraper = asyncio.create_task(scrape(observed, scraping))
+            servers, seeds = [plain, observed], count(1)
+            scraper = asyncio.create_task(scrape(observed))
 
             async def pair() -> dict[str, Round]:
-                bodies, results = list(map(bare_schema_request, islice(seeds, options.requests))), {}
+                bodies = list(map(bare_schema_request, islice(seeds, options.requests)))
                 servers.reverse()
-                for server in servers:
-                    if server is observed:
-                        scraping.set()
-                    results[server.name] = await server.run(options.concurrency, bodies)
-                    scraping.clear()
-                    await asyncio.sleep(1.5 * EXPORT_MILLISECONDS / 1000)
-                return results
+                return {server.name: await server.run(options.concurrency, bodies) for server in servers}
 
             for _ in range(2):  # the second has the FSM index
                 await pair()

@@ -1,6 +1,7 @@
 """Traces, as a real OTLP receiver gets them: over HTTP from `embedded`, and over gRPC from `gateway`."""
 
 import os
+import socket
 import subprocess
 import sys
 
@@ -152,6 +153,18 @@ def test_a_failure_marks_its_spans_with_its_kind(gateway, script, receiver):
         "chat smol": "internal_error",
         GENERATE: "INTERNAL",
     }
+
+
+def test_a_collector_that_is_away_holds_up_neither_a_request_nor_the_exit(start_gateway, script):
+    # It takes connections and never answers. The exporter would wait for a day.
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_EXPORTER_OTLP_TIMEOUT": "86400", "no_proxy": "127.0.0.1"}
+        with start_gateway(env=variables) as gateway:
+            script.write("Hi.")
+            gateway.chat().raise_for_status()
+            gateway.popen.terminate()
+            assert gateway.popen.wait(120) == 0
 
 
 @pytest.mark.parametrize(

@@ -139,15 +139,18 @@ class Grammars:
         except TimeoutError:
             self._background.start(self._peer.examine(self._channel))
             raise
-        with tracing.span(_COMPILE, "client") as span:
+        span, code = tracing.current.get().child(_COMPILE, "client"), "CANCELLED"
+        try:
             call = self._stub.Compile(request, timeout=_COMPILE_SECONDS, metadata=call_metadata(span))
-            try:
-                response = await unless_frozen(self._channel, call)
-            except grpc.aio.AioRpcError as error:
-                span.set(rpc_attributes(_COMPILE, error.code().name))
-                self._peer.failed(error)
-                raise
-            span.set(rpc_attributes(_COMPILE, "OK"))
+            response, code = await unless_frozen(self._channel, call), "OK"
+        except grpc.aio.AioRpcError as error:
+            code = error.code().name
+            self._peer.failed(error)
+            raise
+        finally:
+            span.set(rpc_attributes(_COMPILE, code))
+            # To be asked for the tokenizer is no failure.
+            span.end(error=None if code in ("OK", "CANCELLED", "FAILED_PRECONDITION") else code)
         self._peer.answered()
         return response
 

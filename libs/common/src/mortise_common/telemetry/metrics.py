@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 
 import prometheus_client
 from prometheus_client import REGISTRY, Metric, generate_latest
-from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
 logger = logging.getLogger(__name__)
@@ -17,6 +17,7 @@ LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 
 REDIS_ERRORS_HELP = "Redis commands that failed or were skipped."
 
 _CHILD_SECONDS = 3
+_FAMILY = re.compile(rb"(# HELP .*\n# TYPE .*\n)((?:[^#].*\n)*)")
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 REGISTRY.unregister(prometheus_client.GC_COLLECTOR)
@@ -50,29 +51,29 @@ def redis_errors(count: int) -> Metric:
 
 async def render(labels: Mapping[str, str], more: Iterable[Metric] = ()) -> bytes:
     """`labels` go on each series of this process."""
-    families = {family.name: family for family in (*REGISTRY.collect(), *more)}
-    for family in families.values():
+    families = [*REGISTRY.collect(), *more]
+    for family in families:
         family.samples = [sample._replace(labels={**labels, **sample.labels}) for sample in family.samples]
-    return await asyncio.to_thread(_join, families, await asyncio.gather(*map(_scrape, children)))
+    own = asyncio.to_thread(generate_latest, _Collected(lambda: families))
+    return _join(await asyncio.gather(own, *map(_scrape, children)))
 
 
-def _join(families: dict[str, Metric], texts: Iterable[str]) -> bytes:
-    """A family may be declared only once, however many processes have it."""
+def _join(texts: Iterable[bytes]) -> bytes:
+    """A family may be declared only once, however many processes have it. Its two first lines declare it."""
+    series: dict[bytes, bytes] = {}
     for text in texts:
-        for family in text_string_to_metric_families(text):
-            if families.setdefault(family.name, family) is not family:
-                families[family.name].samples += family.samples
-    return generate_latest(_Collected(families.values))
+        for family in _FAMILY.finditer(text):
+            series[family[1]] = series.get(family[1], b"") + family[2]
+    return b"".join(declaration + lines for declaration, lines in series.items())
 
 
-async def _scrape(socket: str) -> str:
+async def _scrape(socket: str) -> bytes:
     try:
         async with asyncio.timeout(_CHILD_SECONDS):
             reader, writer = await asyncio.open_unix_connection(socket)
             with closing(writer):
                 writer.write(b"GET /metrics HTTP/1.0\r\n\r\n")
-                body = (await reader.read()).partition(b"\r\n\r\n")[2]
+                return (await reader.read()).partition(b"\r\n\r\n")[2]
     except OSError as error:
         logger.debug("no metrics from %s: %r", socket, error)
-        return ""
-    return body[: body.rfind(b"\n") + 1].decode()  # it may have died in mid-line
+        return b""

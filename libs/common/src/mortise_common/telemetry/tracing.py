@@ -80,9 +80,9 @@ def serve(name: str, headers: Mapping[str, str]) -> Span:
 
 
 @contextmanager
-def span(name: str, kind: Kind = "internal") -> Iterator[Span]:
+def span(name: str) -> Iterator[Span]:
     """Not for use around a `yield`, as a generator may be resumed by another task."""
-    with _ending(current.get().child(name, kind)) as child:
+    with _ending(current.get().child(name)) as child:
         token = current.set(child)
         try:
             yield child

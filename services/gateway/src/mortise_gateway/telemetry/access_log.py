@@ -17,7 +17,7 @@ def log_request(record: Record, scope: Scope, route: str, ended: float) -> None:
         "code": record.error.code if record.error else None,
         "duration_ms": round(1000 * (ended - record.began), 1),
         "model": record.model or None,
-        "key_name": scope.get("key_name"),
+        "key_name": scope.get("key_name") or None,
     }
     if generation := record.generation:
         values |= _generated(record, generation)

@@ -30,7 +30,7 @@ def end_spans(record: Record, scope: Scope, route: str | None, ended: float) -> 
         "url.path": route,
         "url.scheme": scope["scheme"],
         "mortise.request_id": scope.get("request_id"),
-        "mortise.key_name": scope.get("key_name"),
+        "mortise.key_name": scope.get("key_name") or None,
         "mortise.client_left": not record.complete or None,
     }
     record.span.set(attributes, f"{method.replace('_OTHER', 'HTTP')} {route or ''}".rstrip())
