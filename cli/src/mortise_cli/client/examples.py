@@ -30,4 +30,4 @@ def infer_schema(connection: Connection, examples: list[Any]) -> dict[str, Any]:
 def _shape(value: Any) -> Hashable:
     if isinstance(value, dict):
         return tuple((key, _shape(each)) for key, each in value.items())
-    return frozenset(map(_shape, value)) if isinstance(value, list) else type(value)
+    return frozenset(map(_shape, value)) if isinstance(value, list) else type(value).__name__
