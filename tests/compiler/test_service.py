@@ -14,7 +14,7 @@ from mortise_proto.v1.compiler_pb2 import CheckedKeyword, FetchIndexRequest
 from mortise_proto.v1.compiler_pb2_grpc import CompilerStub
 from tests.compiler.support import request_for, small_vocabulary
 from tests.grammar.support import allowed, byte_level
-from tests.support.processes import MORTISE, Process, grpc_service, is_ready
+from tests.support.processes import MORTISE, Process, grpc_service, is_ready, living
 
 
 @pytest.fixture(scope="module")
@@ -117,13 +117,6 @@ def test_no_process_outlives_it(tmp_path_factory, end):
         assert children
         getattr(process.popen, end)()
         assert process.popen.wait(60) == (0 if end == "terminate" else -9)
-        while any(map(is_running, children)):
+        while living(children):
             time.sleep(0.05)
         assert "Traceback" not in process.output
-
-
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
