@@ -12,7 +12,7 @@ import psutil
 import redis
 
 from tests.support.contract import choices_of, error_of
-from tests.support.processes import MODEL, MORTISE
+from tests.support.processes import MODEL, MORTISE, living
 from tests.support.server import serving
 
 SMALL = ("--kv-cache-size", "64Mi", "--context-length", "1024")
@@ -25,7 +25,7 @@ def family_of(server):
 
 def assert_all_end(processes):
     deadline = time.monotonic() + 60
-    while alive := [each for each in processes if each.is_running() and each.status() != psutil.STATUS_ZOMBIE]:
+    while alive := living(processes):
         assert time.monotonic() < deadline, [each.cmdline() for each in alive]
         time.sleep(0.05)
 
