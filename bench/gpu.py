@@ -29,7 +29,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from statistics import median
 from types import SimpleNamespace
@@ -58,9 +58,17 @@ from mortise_worker.settings import ModelSettings
 
 WIDTHS = ["vocab_size", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads"]
 RECORD = r'\{"name": "[A-Za-z ]{1,24}", "size": [0-9]{1,4}, "unit": "(kg|litre|metre)"\}\n'
-TIERS = {"Free": None, "FSM index": "fsm", "Grammar text": "cfg"}
+# Forces nothing, so that its steps have as many tokens as free ones.
+WORDS = r"[A-Za-z ,.]+\n"
+CASES = {
+    "Free": None,
+    "Words, FSM index": (WORDS, "fsm"),
+    "Words, grammar text": (WORDS, "cfg"),
+    "Records, FSM index": (RECORD, "fsm"),
+    "Records, grammar text": (RECORD, "cfg"),
+}
 # A measurement is repeated until it has taken this long, after one run that is not counted.
-SECONDS = 2
+SECONDS = 1.5
 
 
 def shape(family: str, layers: int, *widths: int, **more: object) -> dict:
@@ -108,6 +116,25 @@ def save_tokenizer(folder: Path, size: int) -> None:
     tokenizer.save(str(folder / "tokenizer.json"))
 
 
+@contextmanager
+def in_float32(model: torch.nn.Module) -> Iterator[None]:
+    """Widens each part only while it runs, as the whole would not fit."""
+
+    def widen(part: torch.nn.Module, _: object) -> None:
+        part.weight.data = part.weight.data.float()
+
+    def narrow(part: torch.nn.Module, *_: object) -> None:
+        part.weight.data = part.weight.data.to(dtype)
+
+    dtype = model.dtype
+    with ExitStack() as hooks:
+        for part in model.modules():
+            if hasattr(part, "weight"):
+                hooks.enter_context(part.register_forward_pre_hook(widen))
+                hooks.enter_context(part.register_forward_hook(narrow))
+        yield
+
+
 class Subject:
     """One set of random weights, in transformers and in Mortise."""
 
@@ -120,9 +147,15 @@ class Subject:
             self.architecture = Architecture.read(ModelFiles(folder))
             self.tokens = Tokens.read(ModelFiles(folder), config.vocab_size)
         self.vocabulary = Vocabulary(self.tokens.definition, [0], config.vocab_size)
-        self.pattern = f"({RECORD}){{{workload.reply_tokens // 8}}}"
-        self.grammar = lower(Constraint(Regex(self.pattern, "regex")), {})
-        self.index = FsmIndex(build_tables(self.grammar.regular, TokenTrie(self.vocabulary.spellings)), self.vocabulary)
+        trie = TokenTrie(self.vocabulary.spellings)
+        self.grammars = {
+            line: lower(Constraint(Regex(f"({line}){count}", "regex")), {})
+            for line, count in [(RECORD, f"{{{workload.reply_tokens // 8}}}"), (WORDS, "{9,}")]
+        }
+        self.indexes = {
+            line: FsmIndex(build_tables(grammar.regular, trie), self.vocabulary)
+            for line, grammar in self.grammars.items()
+        }
 
         torch.manual_seed(0)
         with device:
@@ -148,30 +181,40 @@ class Subject:
         """New ones each time, so that no prefix cache helps."""
         return self._random.integers(1, self.vocabulary.size, (count, length or self.workload.prompt_tokens)).tolist()
 
-    @torch.inference_mode()
-    def logit_error(self) -> float:
-        """Of a long prompt in chunks, a forced run and single tokens, against one pass of transformers."""
+    @torch.no_grad()
+    def logit_errors(self) -> tuple[float, float]:
+        """Ours, over a long prompt in chunks, a forced run and single tokens, and transformers' in the same type.
+
+        Both are against one pass of transformers in float32.
+        """
         length = self.workload.checked_tokens
         (tokens,), pages = self.prompts(1, length), list(range(pages_for(length)))[::-1]
         starts = [*range(0, length - 8, self.workload.step_tokens), length - 8, length - 2, length - 1]
         ends = [*starts[1:], length]
         ours = [self.runner.step([Chunk(tokens[at:end], at, pages, 1)]) for at, end in zip(starts, ends, strict=True)]
         last = torch.tensor(ends, device=self.device) - 1
-        theirs = self.peer(torch.tensor([tokens], device=self.device), logits_to_keep=last, use_cache=False).logits
-        return compare_logits(np.concatenate(ours), theirs[0].float().cpu().numpy())
 
-    def start(self, batch: int, tier: str | None, sampling: Sampling) -> tuple[CudaEngine, list]:
+        def peer() -> np.ndarray:
+            output = self.peer(torch.tensor([tokens], device=self.device), logits_to_keep=last, use_cache=False)
+            return output.logits[0].float().cpu().numpy()
+
+        with in_float32(self.peer):
+            exact = peer()
+        return compare_logits(np.concatenate(ours), exact), median((peer() - exact).std(axis=1) / exact.std(axis=1))
+
+    def start(self, batch: int, case: tuple[str, str] | None, sampling: Sampling) -> tuple[CudaEngine, list]:
         engine, sequences = CudaEngine(self.runner, self.tokens.token_set), []
         for prompt in self.prompts(batch):
-            matcher = tier and create_matcher(self.vocabulary, self.grammar.text, self.index if tier == "fsm" else None)
+            index = self.indexes[case[0]] if case and case[1] == "fsm" else None
+            matcher = case and create_matcher(self.vocabulary, self.grammars[case[0]].text, index)
             request = engine.check(Request(prompt, self.workload.reply_tokens, sampling))
             sequences.append(engine.prepare(request, matcher, lambda _: None))
             engine.add(sequences[-1])
         return engine, sequences
 
-    def mortise(self, batch: int, tier: str | None, steps: list[float]) -> int:
+    def mortise(self, batch: int, case: tuple[str, str] | None, steps: list[float]) -> int:
         """Adds the seconds of each step in which the whole batch decodes to `steps`."""
-        engine, sequences = self.start(batch, tier, Sampling())
+        engine, sequences = self.start(batch, case, Sampling())
         while engine.busy:
             decoding = all(one.computed >= len(one.request.prompt) and not one.done for one in sequences)
             began = time.perf_counter()
@@ -183,13 +226,14 @@ class Subject:
             if sequence.error:
                 raise sequence.error
             lines = b"".join(self.vocabulary.token_bytes[token] for token in reply).splitlines(keepends=True)
-            if tier and not all(re.fullmatch(RECORD.encode(), line) for line in lines[:-1]):
+            if case and not all(re.fullmatch(case[0].encode(), line) for line in lines[:-1]):
                 raise SystemExit(f"A reply does not fit its constraint: {lines}")
         return sum(map(len, replies))
 
     def synchronisations(self) -> int:
         """In a step with masks, penalties and top_p, as torch counts them."""
-        engine, _ = self.start(2, "cfg", Sampling(temperature=1, top_p=0.9, repetition_penalty=1.1, presence_penalty=1))
+        sampling = Sampling(temperature=1, top_p=0.9, repetition_penalty=1.1, presence_penalty=1)
+        engine, _ = self.start(2, (RECORD, "cfg"), sampling)
         engine.step()
         torch.cuda.set_sync_debug_mode("warn")
         with warnings.catch_warnings(record=True) as caught:
@@ -258,9 +302,9 @@ def measure(subject: Subject, limit: float) -> None:
     print("|--:|---|--:|--:|--:|--:|--:|")
     ours = {}
     for batch in batches:
-        for name, tier in TIERS.items():
+        for name, case in CASES.items():
             steps = []
-            speed = rate(lambda batch=batch, tier=tier, steps=steps: subject.mortise(batch, tier, steps), seconds)
+            speed = rate(lambda batch=batch, case=case, steps=steps: subject.mortise(batch, case, steps), seconds)
             ours[batch, name] = speed, median(steps)
     failure = None
     try:
@@ -293,7 +337,10 @@ def main(options: argparse.Namespace) -> None:
     for name, fields in workload.shapes.items():
         if options.only.lower() in name.lower():
             subject = Subject(fields, workload, device)
-            print(f"\n## {name}\n\nThe logits are within {subject.logit_error():.2%} of transformers'.\n", flush=True)
+            ours, theirs = subject.logit_errors()
+            print(
+                f"\n## {name}\n\nThe logits are within {ours:.2%} of float32, and transformers' within {theirs:.2%}.\n"
+            )
             if device.type == "cuda":
                 print(f"Synchronisations in a step: {subject.synchronisations()}.\n")
             measure(subject, limit)

@@ -3,6 +3,7 @@ import re
 import threading
 from contextlib import aclosing
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 import torch
@@ -133,11 +134,12 @@ async def test_a_device_that_hangs_ends_the_worker(cuda, monkeypatch):
     async def stop(_):
         events.append("stopped serving")
 
+    rpc = SimpleNamespace(server=SimpleNamespace(stop=stop), report=AsyncMock())
     monkeypatch.setattr(cuda.runner, "launch", lambda _: released.wait())
     monkeypatch.setattr(cuda, "stuck_seconds", 0)
     monkeypatch.setattr(service, "_exit_now", events.append)
     async with aclosing(StepLoop(cuda)) as steps:
-        watching = asyncio.create_task(service._watch(steps, SimpleNamespace(server=SimpleNamespace(stop=stop))))
+        watching = asyncio.create_task(service._watch(steps, rpc))
         try:
             with pytest.raises(UnavailableError):
                 await anext(steps.generate(Request([1], 2)))

@@ -1,10 +1,9 @@
-import threading
-
 import numpy as np
 import pytest
 import torch
 
-from mortise_grammar.matchers import GrammarError
+from mortise_grammar import cfg
+from mortise_grammar.matchers import GrammarError, create_matcher
 from mortise_worker.engine.request import Request, Token
 from mortise_worker.runners.cuda import device, masks
 from mortise_worker.runners.cuda.masks import MaskTable
@@ -86,16 +85,36 @@ def test_a_full_table_drops_the_stalest_index_and_never_one_in_use(patterns, cro
     step(table, [follow(first, "fsm")])
 
 
-def test_masks_are_filled_in_parallel_and_a_grammar_fails_alone(patterns, monkeypatch):
-    monkeypatch.setattr(masks, "_THREADS", 2)
-    sequences, together = [follow(patterns[0], "cfg") for _ in range(2)], threading.Barrier(2, timeout=60)
+@pytest.fixture
+def filled(monkeypatch):
+    """How many masks each parallel call has filled."""
+    counts, fill = [], cfg.fill_next_token_bitmask_par
+    monkeypatch.setattr(cfg, "fill_next_token_bitmask_par", lambda *given: counts.append(len(given[1])) or fill(*given))
+    return counts
 
-    def meet(fails):
-        together.wait()
-        if fails:
-            raise GrammarError("too much work")
-        return EVERYTHING
 
-    sequences[0].matcher.mask, sequences[1].matcher.mask = lambda: meet(False), lambda: meet(True)
-    table_with(0).select(sequences)
-    assert [str(sequence.error) for sequence in sequences] == ["None", "too much work"]
+def test_grammar_text_is_masked_in_one_call_and_as_its_index_is(patterns, filled, monkeypatch):
+    monkeypatch.setattr(cfg, "_SECONDS_PER_MASK", 60)
+    texts, indexed = ([follow(pattern, tier) for pattern in patterns[1:]] for tier in ("cfg", "fsm"))
+    table = table_with(0)
+    for _ in range(4):
+        for sequence in (*texts, *indexed):
+            sequence.accept(Token(int(allowed(sequence.matcher)[-1])))
+        for sequence in texts:
+            sequence.matcher._cursor._mask = None  # which asking whether it has finished may have filled
+        rows = table.bits[table.select(texts)].numpy().view(np.uint32)
+        assert np.array_equal(rows, [sequence.matcher.mask() for sequence in indexed])
+    assert filled == [2] * 4
+
+
+def test_an_ambiguous_grammar_is_timed_by_itself_and_fails_alone(patterns, monkeypatch):
+    monkeypatch.setattr(cfg, "_SECONDS_PER_MASK", 0.002)
+    monkeypatch.setattr(cfg, "_ALLOWANCE_SECONDS", 0.1)
+    ambiguous = create_matcher(byte_level(), 'start: tree "."\ntree: tree tree | "a" | "b"')
+    sequences, table = [make_sequence(Request([1], 5000), EVERYTHING, ambiguous)], table_with(0)
+    sequences += [make_sequence(Request([1], 5000), EVERYTHING, patterns[1].matcher("cfg")) for _ in range(2)]
+    while not any(sequence.done for sequence in sequences):
+        for sequence in sequences:
+            sequence.accept(Token(int(allowed(sequence.matcher)[-1])))
+        table.select(sequences)
+    assert [type(sequence.error) for sequence in sequences] == [GrammarError, type(None), type(None)]

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from enum import Enum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -32,7 +32,8 @@ class Pulse(Enum):
 
 
 async def take_pulse(channel: grpc.aio.Channel) -> Pulse:
-    health, question = health_pb2_grpc.HealthStub(channel), health_pb2.HealthCheckRequest(service=PROGRESS)
+    health: Any = health_pb2_grpc.HealthStub(channel)
+    question = health_pb2.HealthCheckRequest(service=PROGRESS)
     for _ in range(_TRIES):
         try:
             answer = await health.Check(question, timeout=_ANSWER_SECONDS)

@@ -1,10 +1,12 @@
 """The grammar-text tier: llguidance, with its silent failures turned into errors."""
 
+from collections.abc import Iterable
 from os.path import commonprefix
-from time import thread_time
+from time import monotonic, thread_time
 
 import numpy as np
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer
+from llguidance import LLExecutor, LLMatcher, LLParserLimits, LLTokenizer
+from llguidance.numpy import fill_next_token_bitmask_par
 
 from mortise_common.errors import MortiseError
 from mortise_grammar.forcing import forced_tokens
@@ -86,14 +88,32 @@ class CfgCursor:
         self._parsers = [start_parser(vocabulary.engine, branch) for branch in branches(text).values()]
         self._mask: Mask | None = None
         self._allowance = Allowance()
+        # Its last mask may have cost more than a mask earns, so the next is to be timed by itself.
+        self._suspect = False
 
     def mask(self) -> Mask:
         if self._mask is None:
             began = thread_time()
             first, *others = (self._mask_of(parser) for parser in self._parsers)
             self._mask = first | others[0] if others else first
-            self._allowance.spend(thread_time() - began)
+            self._allowance.spend(seconds := thread_time() - began)
+            self._suspect = seconds > _SECONDS_PER_MASK
         return self._mask
+
+    @staticmethod
+    def fill_together(cursors: Iterable["CfgCursor"], executor: LLExecutor) -> None:
+        """Has `mask` ready for most of them, from one call without the GIL. It leaves any error for `mask` to raise."""
+        due = [one for one in cursors if one._mask is None and len(one._parsers) == 1 and not one._suspect]
+        if len(due) < 2:
+            return
+        masks, began = np.empty((len(due), due[0]._spellings.mask_words), np.uint32), monotonic()
+        parsers = [(cursor._parsers[0], row) for row, cursor in enumerate(due)]
+        fill_next_token_bitmask_par(executor, parsers, masks.view(np.int32))
+        seconds = monotonic() - began
+        for cursor, mask in zip(due, masks, strict=True):
+            cursor._mask = None if cursor._parsers[0].is_error() else mask
+            cursor._suspect = seconds > _SECONDS_PER_MASK
+            cursor._allowance.spend(min(seconds, _SECONDS_PER_MASK))
 
     def advance(self, tokens: list[int]) -> None:
         self._mask = None

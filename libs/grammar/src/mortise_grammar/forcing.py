@@ -4,7 +4,10 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from mortise_grammar.spellings import Mask, Tokens
+import numpy as np
+from numpy.typing import NDArray
+
+from mortise_grammar.spellings import Mask
 from mortise_grammar.vocabulary import Vocabulary
 
 # A longer run comes in several parts.
@@ -22,15 +25,15 @@ def forced_tokens(vocabulary: Vocabulary, forced: bytes, mask: Callable[[], Mask
     That one is settled by the next call, when `mask` is the mask at its start: if a longer token is allowed there, the
     choice is the model's.
     """
-    tokens, rivals = _leading_tokens(vocabulary, forced[:MOST_FORCED_BYTES])
-    if len(rivals) and (mask()[rivals >> 5] >> (rivals & 31) & 1).any():
+    tokens, words, bits = _leading_tokens(vocabulary, forced[:MOST_FORCED_BYTES])
+    if len(words) and np.count_nonzero(mask()[words] & bits):
         return []
     return list(tokens)
 
 
 @lru_cache(4096)
-def _leading_tokens(vocabulary: Vocabulary, forced: bytes) -> tuple[list[int], Tokens]:
-    """And the tokens that could take the first one's place by running past the forced bytes."""
+def _leading_tokens(vocabulary: Vocabulary, forced: bytes) -> tuple[list[int], NDArray[np.intp], Mask]:
+    """And where a mask has the tokens that could take the first one's place by running past the forced bytes."""
     forced = _UNDECIDED_CONTROL.sub(b"", forced)
     spellings = vocabulary.spellings
     tokens = _tokenize(vocabulary, forced)
@@ -41,7 +44,8 @@ def _leading_tokens(vocabulary: Vocabulary, forced: bytes) -> tuple[list[int], T
             tokens = tokens[:count]
             break
         start += len(spellings.of[token])
-    return tokens, spellings.extending(forced)
+    rivals = spellings.extending(forced)
+    return tokens, (rivals >> 5).astype(np.intp), np.uint32(1) << (rivals & 31).astype(np.uint32)
 
 
 def _count_stable(vocabulary: Vocabulary, forced: bytes, tokens: list[int]) -> int:

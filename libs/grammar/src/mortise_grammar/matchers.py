@@ -1,7 +1,9 @@
 """Follows one reply through its grammar. The tier decides the cost of a step, and nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
+
+from llguidance import LLExecutor
 
 from mortise_grammar.cfg import CfgCursor, GrammarError
 from mortise_grammar.closing import Closer
@@ -27,6 +29,12 @@ class Matcher:
     def mask(self) -> Mask:
         """A bit for each token that may come next, end tokens included. It may be shared: do not write to it."""
         return self._cursor.mask()
+
+    @staticmethod
+    def prepare_masks(matchers: Iterable["Matcher"], executor: LLExecutor) -> None:
+        """Works on those of grammar text in parallel, so that `mask` need not."""
+        cursors = (matcher._cursor for matcher in matchers)
+        CfgCursor.fill_together((cursor for cursor in cursors if isinstance(cursor, CfgCursor)), executor)
 
     def advance(self, tokens: Sequence[int]) -> None:
         """Takes any tokens but end tokens."""

@@ -4,6 +4,7 @@ import secrets
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing
+from typing import Any
 
 from mortise_common.errors import ConstraintUnsatisfiedError
 from mortise_gateway import limits
@@ -167,7 +168,7 @@ class ChoiceRun:
 
     def _request(self, max_tokens: int) -> wire.GenerateRequest:
         request = self._plan.request
-        sampling = vars(request.sampling) | {
+        sampling: dict[str, Any] = vars(request.sampling) | {
             "seed": (self._seed + self._tally.regenerations) % 2**64,
             "temperature": temperature_for(request.sampling, self._tally.regenerations),
         }

@@ -78,14 +78,15 @@ class Logprobs:
     top_logprobs: list[float]
 
 
-@dataclass(frozen=True)
+# Token and Update are made for each reply at each step, and a frozen class takes four times as long to make.
+@dataclass(slots=True)
 class Token:
     id: int
     forced: bool = False
     logprobs: Logprobs | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Update:
     """What a step added to a reply. The last one has a `finish` or an `error`."""
 

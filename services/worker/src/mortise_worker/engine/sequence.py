@@ -75,13 +75,14 @@ class Sequence:
 
     def accept(self, token: Token) -> None:
         """Adds the model's choice and all that the grammar then forces. The next mask can be worked out later."""
-        self._append([token])
+        self.tokens.append(token.id)
+        self._reply.append(token)
         self._take([token.id])
 
     def update_mask(self) -> None:
         if self.matcher and not self.finish:
             self.allowed = self.matcher.mask()
-            if not self.allowed.any():
+            if not np.count_nonzero(self.allowed):
                 raise GrammarError("the grammar allows no token here")
 
     def fail(self, error: Exception) -> None:
@@ -108,16 +109,18 @@ class Sequence:
 
     def _take(self, newest: list[int]) -> None:
         """Moves on to the next token that the model has to choose, or to the end."""
-        ended = bool(newest) and newest[-1] in self._token_set.ends
+        ended, budget = bool(newest) and newest[-1] in self._token_set.ends, self._budget
         if matcher := self.matcher:
             matcher.advance(newest[:-1] if ended else newest)
-            while not ended and self._budget > 0 and (run := matcher.forced()[: self._budget]):
+            while not ended and budget > 0 and (run := matcher.forced()[:budget]):
                 matcher.advance(run)
-                self._append([self._forced(token) for token in run])
+                self.tokens += run
+                self._reply += map(self._forced, run)
+                budget -= len(run)
             ended = ended or matcher.finished
         if ended:
             self.finish = "stop"
-        elif self._budget <= 0:
+        elif budget <= 0:
             self._closed_early = matcher is not None and self._close(matcher)
             self.finish = "stop" if self._closed_early else "length"
 
@@ -126,10 +129,6 @@ class Sequence:
             return False
         self._reply[kept:] = map(self._forced, ending)
         return True
-
-    def _append(self, tokens: list[Token]) -> None:
-        self.tokens += (token.id for token in tokens)
-        self._reply += tokens
 
     def _forced(self, token: int) -> Token:
         wanted = self.request.top_logprobs

@@ -22,7 +22,7 @@ def common_length(left: list[int], right: list[int]) -> int:
     return next(differences, min(len(left), len(right)))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Chunk:
     """Consecutive tokens of one sequence, the first of them at position `start`."""
 

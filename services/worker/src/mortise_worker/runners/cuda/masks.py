@@ -1,19 +1,20 @@
 """A table of packed masks on the device, from which each sequence of a step takes one row.
 
 An FSM index is uploaded whole when it is first used, and after that a step sends only row numbers. Other masks are
-worked out by a pool of threads, as llguidance releases the GIL, and cross as bits. All this happens while the forward
-pass runs.
+worked out by llguidance's own threads, as Python's would fight over the GIL, and cross as bits. All this happens while
+the forward pass runs.
 """
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
+from llguidance import LLExecutor
 from numpy.typing import NDArray
 from torch import Tensor
 
 from mortise_grammar.index import FsmIndex, Tables
+from mortise_grammar.matchers import Matcher
 from mortise_worker.engine.sequence import Sequence
 from mortise_worker.runners.cuda.device import copy_to, upload
 
@@ -32,7 +33,7 @@ class MaskTable:
         self._free = np.arange(sequences, len(self.bits), dtype=np.int64)
         # The row of each of an index's masks. The index that was used longest ago comes first.
         self._resident: dict[FsmIndex, Rows] = {}
-        self._pool = ThreadPoolExecutor(_THREADS, "masks")
+        self._executor = LLExecutor(_THREADS)
 
     def select(self, sequences: list[Sequence]) -> Tensor:
         """The row of each sequence's mask. One whose grammar fails gets an `error`, and any row."""
@@ -50,11 +51,12 @@ class MaskTable:
         return upload(rows, self.bits.device)
 
     def _send(self, sequences: list[Sequence]) -> list[int]:
-        constrained = [sequence for sequence in sequences if sequence.matcher]
-        shares = [constrained[first::_THREADS] for first in range(min(_THREADS, len(constrained)))]
-        others = self._pool.map(_update_masks, shares[1:])
-        _update_masks(constrained[::_THREADS])
-        list(others)
+        Matcher.prepare_masks((sequence.matcher for sequence in sequences if sequence.matcher), self._executor)
+        for sequence in sequences:
+            try:
+                sequence.update_mask()
+            except Exception as error:
+                sequence.fail(error)
         # All free replies have one and the same mask.
         masks = {id(sequence.allowed): sequence.allowed for sequence in sequences}
         copy_to(self.bits[: len(masks)], np.stack(list(masks.values())).view(np.int32))
@@ -84,11 +86,3 @@ class MaskTable:
         self.bits.index_fill_(0, targets[dense:], 0)
         places = np.repeat(rows[dense:], np.diff(tables.starts)) * self.bits.shape[1] + tables.words
         self.bits.view(-1).index_copy_(0, upload(places, device), upload(tables.bits.astype(np.int32), device))
-
-
-def _update_masks(sequences: list[Sequence]) -> None:
-    for sequence in sequences:
-        try:
-            sequence.update_mask()
-        except Exception as error:
-            sequence.fail(error)
