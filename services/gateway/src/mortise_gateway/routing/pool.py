@@ -98,7 +98,8 @@ class Pool:
 
     async def generate(self, request: GenerateRequest, prefix_key: bytes) -> AsyncGenerator[GenerateResponse]:
         """When a worker is lost, another resumes from the tokens so far, which this adds to the request."""
-        full: set[str] = set()
+        # Why each worker has no room.
+        full: dict[str, str] = {}
         lost = 0
         # Once a reply has begun it is too late for a 429, so it waits for a place until this time.
         patient_until = 0.0
@@ -110,7 +111,7 @@ class Pool:
                 raise ModelChangedError(f"The model {self.deployment.name!r} was replaced during the request.")
             if not (loads := {address: load for address, load in loads.items() if address not in full}):
                 if time.monotonic() >= patient_until:
-                    raise OverloadedError(f"Every worker of {self.deployment.name!r} has a full queue.")
+                    raise OverloadedError(f"No worker of {self.deployment.name!r} has room: {full.popitem()[1]}.")
                 await asyncio.sleep(_FULL_RETRY_SECONDS)
                 full.clear()
                 continue
@@ -122,8 +123,8 @@ class Pool:
                         began = True
                         yield response
                 return
-            except OverloadedError:
-                full.add(replica.address)
+            except OverloadedError as error:
+                full[replica.address] = str(error)
             except WorkerLostError as error:
                 log.info("left %s: %s", replica, error)
                 replica.doubt()
