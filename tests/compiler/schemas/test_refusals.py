@@ -27,6 +27,13 @@ def chain(length, link):
     ("schema", "message"),
     [
         (record(a={"type": "sentence"}), "#/properties/a/type: not a valid JSON Schema"),
+        (record(a={"type": "int"}), r'a/type: .*"int" is not one of array, .*, string \(did you mean "integer"\?\)'),
+        (record(a={"type": ["string", None]}), r'a/type/1: .*null is not one of .*did you mean "null"'),
+        ({"type": ["string", "string"]}, "#/type: .*non-unique"),
+        (
+            {"$schema": "http://json-schema.org/draft-04/schema#", "items": {"type": "strng"}},
+            '#/items/type: .*"string"',
+        ),
         (record(a={"pattern": "^([a-z$"}), '#/properties/a/pattern: .* is not a "regex"'),
         (record(a={"$ref": "#/$defs/gone"}), r"#/properties/a: '#/\$defs/gone' points to nothing"),
         ({"$ref": "#/unknown/a", "unknown": {"a": {"required": 5}}}, "5 is not of type"),

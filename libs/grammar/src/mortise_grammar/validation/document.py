@@ -10,6 +10,7 @@ from typing import Any
 import jsonschema_rs
 
 from mortise_common.errors import InvalidConstraintError
+from mortise_common.files import likely
 from mortise_grammar.constraint import Schema
 from mortise_grammar.validation.web_patterns import respell_patterns
 
@@ -112,7 +113,25 @@ class Document:
                 errors.append(error)
             else:
                 return draft
-        raise SchemaError(pointer(errors[0].instance_path), f"not a valid JSON Schema: {shorten(errors[0].message)}")
+        fault = _nearest_miss(errors[0])
+        raise SchemaError(pointer(fault.instance_path), f"not a valid JSON Schema: {shorten(_cause(fault))}")
+
+
+def _nearest_miss(error: jsonschema_rs.ValidationError) -> jsonschema_rs.ValidationError:
+    """Where a keyword has several forms, the fault under the one that was meant."""
+    while isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AnyOf):
+        faults = [branch[0] for branch in error.kind.context]
+        listed = isinstance(error.instance, list)
+        error = max(reversed(faults) if listed else faults, key=lambda fault: len(fault.instance_path))
+    return error
+
+
+def _cause(error: jsonschema_rs.ValidationError) -> str:
+    if not isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Enum):
+        return error.message
+    options, word = list(map(str, error.kind.options)), json.dumps(error.instance, ensure_ascii=False)
+    meant = likely(word.strip('"'), options, likeness=0.6)
+    return f"{word} is not one of {', '.join(options)}" + (f' (did you mean "{meant}"?)' if meant else "")
 
 
 def shorten(message: str) -> str:
