@@ -1,6 +1,7 @@
 """How a service process begins and ends."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import signal
@@ -25,10 +26,17 @@ def run_service(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         await serve(stopping)
 
+    freeze_heap()
     try:
         uvloop.run(main())
     finally:
         tracing.shut_down()
+
+
+def freeze_heap() -> None:
+    """What lives now lives to the end. A full collection would stop everything for 0.1 s or more to walk through it."""
+    gc.collect()
+    gc.freeze()
 
 
 async def in_daemon_thread(job: Callable[[], _Result]) -> _Result:

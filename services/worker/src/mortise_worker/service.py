@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import grpc
 
-from mortise_common.lifecycle import in_daemon_thread
+from mortise_common.lifecycle import freeze_heap, in_daemon_thread
 from mortise_common.pulse import PROGRESS
 from mortise_common.rpc import Peer, RpcServer, call_metadata, open_channel
 from mortise_common.telemetry import metrics, tracing
@@ -51,6 +51,7 @@ async def serve(
             grammars = Grammars(model.vocabulary, source, source_name="redis" if redis_url else "compiler")
             async with aclosing(StepLoop(model.engine)) as steps:
                 await self_test(steps, grammars, model.vocabulary)
+                freeze_heap()
                 servicer.open(model, steps, grammars)
                 metrics.at_each_scrape(lambda: engine_metrics(model.engine))
                 starting.cancel()

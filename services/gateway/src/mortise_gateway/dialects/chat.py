@@ -51,7 +51,7 @@ class ChatMessage(Wire):
     content: Parts | None = None
     name: str = ""
     refusal: str = ""
-    tool_calls: list[PastToolCall] = []
+    tool_calls: list[PastToolCall] = Field(default_factory=list)
     function_call: CalledFunction | None = None
     tool_call_id: str = ""
     reasoning_content: str = ""

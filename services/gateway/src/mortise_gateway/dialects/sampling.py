@@ -34,9 +34,9 @@ class SamplingFields(Wire):
     frequency_penalty: _Penalty = 0.0
     presence_penalty: _Penalty = 0.0
     repetition_penalty: Annotated[float, Field(ge=0.01, le=100)] = 1.0
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = {}
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field(default_factory=dict)
     seed: int | None = None
-    stop: Stops = []
+    stop: Stops = Field(default_factory=list)
     """Ends free text only, never constrained text."""
 
     def sampling(self) -> Sampling:

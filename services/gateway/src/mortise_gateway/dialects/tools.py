@@ -154,7 +154,7 @@ _AUTO = ToolChoice(type="auto")
 
 
 class ToolFields(Wire):
-    tools: list[WireTool] = Field(default=[], max_length=limits.TOOLS)
+    tools: list[WireTool] = Field(default_factory=list, max_length=limits.TOOLS)
     tool_choice: WireChoice | None = None
     parallel_tool_calls: bool = True
 
@@ -165,7 +165,7 @@ class ToolFields(Wire):
 
 
 class LegacyToolFields(ToolFields):
-    functions: list[Definition] = Field(default=[], max_length=limits.TOOLS)
+    functions: list[Definition] = Field(default_factory=list, max_length=limits.TOOLS)
     function_call: WireChoice | None = None
 
     def tooling(self) -> Tooling:

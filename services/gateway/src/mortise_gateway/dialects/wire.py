@@ -20,7 +20,8 @@ _PLAIN_WORDS = {
 
 
 class Wire(BaseModel):
-    model_config = ConfigDict(extra="ignore", allow_inf_nan=False, use_attribute_docstrings=True)
+    # Frozen, or one that is a field's default would be deep-copied for every request.
+    model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -72,7 +72,7 @@ class Connection(HttpToolsProtocol):
             raise self._interruption or late from None
         finally:
             if self._deadline is deadline:
-                self._deadline = None
+                self._deadline = self._interruption = None  # its traceback holds the whole request
 
     def interrupt(self, cause: Exception) -> None:
         if self._deadline and not self._deadline.expired():

@@ -36,6 +36,10 @@ class Exchange:
         exchange: Exchange = scope["exchange"]
         return exchange
 
+    def close(self) -> None:
+        """Breaks the cycle, so that the reply is freed now and not by the collector."""
+        del self.scope["exchange"]
+
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             message["headers"] = headers = [*message["headers"], (b"x-request-id", self.request_id.encode())]

@@ -39,6 +39,8 @@ class Front:
             pass
         except Exception as error:
             await _fail(exchange, as_request_error(error))
+        finally:
+            exchange.close()
 
 
 def _head_bytes(scope: Scope) -> int:

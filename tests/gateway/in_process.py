@@ -1,0 +1,32 @@
+"""A gateway in the test's own process, for tests that look inside it."""
+
+from contextlib import asynccontextmanager
+
+import httpx
+
+from mortise_gateway.routing.discovery import FixedDiscovery
+from mortise_gateway.service import run_gateway
+from mortise_gateway.settings import Settings
+
+
+@asynccontextmanager
+async def gateway_client(folder, deployments=()):
+    """It has room for one request, and no compiler."""
+    settings = Settings(
+        host="127.0.0.1",
+        port=0,
+        api_key=None,
+        api_keys_file=None,
+        redis_url=None,
+        hold_seconds=60,
+        hold_requests=1,
+        max_in_flight=1,
+        request_seconds=60,
+        client_seconds=60,
+        compiler_address=f"unix:{folder}/none",
+    )
+    async with (
+        run_gateway(settings, FixedDiscovery(deployments)) as gateway,
+        httpx.AsyncClient(base_url=f"http://127.0.0.1:{gateway.port}", trust_env=False, timeout=60) as http,
+    ):
+        yield http

@@ -1,0 +1,43 @@
+"""Requests left in reference cycles would bring on full collections, each of which stalls every stream."""
+
+import asyncio
+import gc
+
+import pytest
+
+from mortise_common.spec import ModelDeploymentSpec
+from mortise_gateway.reply import Reply
+from mortise_gateway.routing.discovery import Deployment
+from tests.gateway.in_process import gateway_client
+from tests.gateway.served.scripted import HANG, Script, ScriptedWorker
+
+
+@pytest.fixture
+def no_collector():
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def replies_alive():
+    return sum(type(each) is Reply for each in gc.get_objects())
+
+
+@pytest.mark.parametrize("ending", ["whole", "streamed", "abandoned"])
+async def test_a_reply_is_freed_without_the_collector(ending, no_collector, tmp_path):
+    script, before = Script(), replies_alive()
+    script.write(["Hello", HANG] if ending == "abandoned" else "Hello")
+    body = {"messages": [{"role": "user", "content": "Hi"}], "stream": ending != "whole"}
+    with ScriptedWorker(script) as worker:
+        deployment = Deployment("m", ModelDeploymentSpec(model="m"), frozenset([worker.address]))
+        async with gateway_client(tmp_path, [deployment]) as http:
+            async with http.stream("POST", "/v1/chat/completions", json=body) as response:
+                assert response.status_code == 200
+                if ending == "abandoned":
+                    assert replies_alive() == before + 1
+                else:
+                    assert b"Hello" in await response.aread()
+            async with asyncio.timeout(20):
+                while replies_alive() > before:  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
