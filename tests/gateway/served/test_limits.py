@@ -114,8 +114,8 @@ def test_a_client_that_does_not_read_holds_up_only_itself_and_is_then_dropped(sm
         while not script.cancelled.wait(0.05):
             highest = max(highest, memory().rss)
         assert hangs_up(client)
-    assert script.flooded < 16 * MIB
-    assert highest - before < 32 * MIB
+    assert script.flooded < 4 * MIB
+    assert highest - before < 16 * MIB
 
 
 def test_a_client_that_reads_slowly_gets_its_whole_reply(small, script):

@@ -53,6 +53,9 @@ _CHANNEL_OPTIONS = [
     ("grpc.keepalive_timeout_ms", 6_000),
     ("grpc.http2.ping_timeout_ms", 6_000),
     ("grpc.http2.max_pings_without_data", 0),
+    # A reply whose client has stopped reading piles up here, to the size of the window. Probing would keep widening it.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 2**20),
 ]
 
 
