@@ -132,6 +132,8 @@ async def until_idle() -> None:
 async def background(command: list[object]):
     """Yields the process, and ends it with all of its children. Its output is shown if it ends first."""
     # Its group gets none of our signals, so SIGTERM has to unwind to here as Ctrl-C does.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # as in a shell's background job
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with tempfile.TemporaryFile() as log:
         process = await asyncio.create_subprocess_exec(*map(str, command), stdout=log, stderr=log, process_group=0)
