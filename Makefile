@@ -12,14 +12,14 @@ export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(abspath $(VENV))/llama/bin:
 # Modules are compiled when they are first imported, as most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test test-programs test-faults test-install lint format stubs images e2e
+.PHONY: serve test test-programs test-faults test-install lint format stubs images e2e e2e-images
 
 serve: $(VENV)/installed-all
 	@exec $(BIN)/mortise serve $(MODEL) $(ARGS)
 
 test:
 	@$(MAKE) --no-print-directory --jobs 2 lint test-programs
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 test-programs:
 	@scripts/install-redis.sh $(abspath $(VENV))/redis
@@ -53,6 +53,9 @@ images:
 
 e2e: $(VENV)/installed-dev
 	e2e/run $(ARGS)
+
+e2e-images: $(VENV)/installed-dev
+	e2e/run --images
 
 $(VENV)/installed-torch:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Mortise needs Python 3.11 or later: set PYTHON=")'

@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
 # Starts the local cluster with the images in it, fetching what that needs. A step is skipped when its result is there.
-#   prepare.sh [helm]     `helm` stops after the Kubernetes programs, which is enough for an existing cluster
+#   prepare.sh helm      only the Kubernetes programs, which is enough for an existing cluster
+#   prepare.sh images    all but the cluster
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source e2e/settings.sh
 mkdir -p "$CACHE/log"
+GOAL=${1:-cluster}
 
 # Kubernetes stays on 1.34: later releases drop containerd 1.6, which is Debian's, and cgroup v1.
 CONDA_PACKAGES=(kubernetes-{server,node,client}=1.34.3 kubernetes-helm=4.2.0 etcd=3.4.16 coredns=1.8.4 traefik=3.7.1
@@ -103,15 +105,16 @@ cluster() {
   e2e/cluster.sh up
 }
 
+load() { [[ $GOAL == images ]] || e2e/cluster.sh load "$1"; }
 build() {
   IMAGES=$* REGISTRY=$LOCAL_REGISTRY TAG=$LOCAL_TAG BASE_IMAGE=$LOCAL_BASE BUILDER="e2e/cluster.sh buildah" \
     INDEX_FLAGS="--no-index --find-links /wheels" \
     BUILD_FLAGS="--pull-never --isolation chroot --volume $CACHE/wheels:/wheels:ro --build-arg TORCH_BACKEND=" \
     scripts/images.sh
-  for name; do e2e/cluster.sh load "$LOCAL_REGISTRY/$name:$LOCAL_TAG"; done
+  for name; do load "$LOCAL_REGISTRY/$name:$LOCAL_TAG"; done
 }
 worker_image() { build worker; }
-other_images() { e2e/cluster.sh load $LOCAL_BASE; build operator gateway compiler; }
+other_images() { load $LOCAL_BASE; build operator gateway compiler; }
 
 await_all() {
   local failed=0
@@ -119,14 +122,14 @@ await_all() {
   return $failed
 }
 
-if [[ ${1:-} == helm ]]; then step kubernetes_programs; exit; fi
+if [[ $GOAL == helm ]]; then step kubernetes_programs; exit; fi
 trap wait EXIT
 { step wheels; step model; } & downloads=$!
 step system_packages & jobs=($!)
 step kubernetes_programs & jobs+=($!)
 await_all "${jobs[@]}"
 step base_image & jobs=($!)
-step cluster & jobs+=($!)
+if [[ $GOAL == cluster ]]; then step cluster & jobs+=($!); fi
 step rule_tester & jobs+=($!)
 await_all "${jobs[@]}" $downloads
 if [[ -e $CACHE/layers-are-stale ]]; then # they hold gigabytes of dependencies that no build will use again
