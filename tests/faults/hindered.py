@@ -42,8 +42,9 @@ def hinder_steps(file):
 
 if __name__ == "__main__":
     from mortise_cli.main import main
-    from mortise_worker.host import limit_spinning
+    from mortise_worker.host import limit_kernel_caches, limit_spinning
 
     limit_spinning()
+    limit_kernel_caches()
     hinder_steps(Path(os.environ["HINDRANCE"]))
     main()

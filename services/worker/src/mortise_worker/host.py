@@ -55,6 +55,16 @@ def limit_spinning() -> None:
         os.environ.setdefault("KMP_BLOCKTIME", "1")
 
 
+def limit_kernel_caches() -> None:
+    """Must run before torch is imported.
+
+    oneDNN, and torch in front of it, each keep a kernel for the last 1,024 shapes, and every size of step brings new
+    ones: memory would creep up by 100 MiB over thousands of requests. One step needs only a handful.
+    """
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+
+
 def return_freed_memory() -> None:
     """glibc keeps what loading has freed, scattered between the weights, unless it is asked."""
     with suppress(AttributeError, OSError):

@@ -70,6 +70,7 @@ async def _load_in_background(settings: ModelSettings) -> "LoadedModel":
 
     def load() -> "LoadedModel":
         host.limit_spinning()
+        host.limit_kernel_caches()
         # Imported here because torch takes seconds, and health checks are to be answered meanwhile.
         from mortise_worker.loading import load_model
 
