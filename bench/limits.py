@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mortise_worker import host
 
-host.limit_spinning()
+host.prepare_for_torch()
 
 import torch  # noqa: E402
 

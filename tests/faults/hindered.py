@@ -42,9 +42,8 @@ def hinder_steps(file):
 
 if __name__ == "__main__":
     from mortise_cli.main import main
-    from mortise_worker.host import limit_kernel_caches, limit_spinning
+    from mortise_worker.host import prepare_for_torch
 
-    limit_spinning()
-    limit_kernel_caches()
+    prepare_for_torch()
     hinder_steps(Path(os.environ["HINDRANCE"]))
     main()

@@ -44,10 +44,14 @@ def free_memory(cgroups: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int
     return max(0, min(free))
 
 
-def limit_spinning() -> None:
-    """Must run before torch is imported.
+def prepare_for_torch() -> None:
+    """Must run before torch is imported, as its libraries read these settings once."""
+    _limit_spinning()
+    _limit_kernel_caches()
 
-    By default OpenMP's threads spin for milliseconds between operations, and so starve a sibling that lost its core
+
+def _limit_spinning() -> None:
+    """By default OpenMP's threads spin for milliseconds between operations, and so starve a sibling that lost its core
     to another process. This lets them spin across the gaps within a step, and no longer.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
@@ -55,10 +59,8 @@ def limit_spinning() -> None:
         os.environ.setdefault("KMP_BLOCKTIME", "1")
 
 
-def limit_kernel_caches() -> None:
-    """Must run before torch is imported.
-
-    oneDNN, and torch in front of it, each keep a kernel for the last 1,024 shapes, and every size of step brings new
+def _limit_kernel_caches() -> None:
+    """oneDNN, and torch in front of it, each keep a kernel for the last 1,024 shapes, and every size of step brings new
     ones: memory would creep up by 100 MiB over thousands of requests. One step needs only a handful.
     """
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")

@@ -69,8 +69,7 @@ async def _load_in_background(settings: ModelSettings) -> "LoadedModel":
     """On a thread that ends with the job: while it lives, so does its OpenMP pool, which slows the step loop's."""
 
     def load() -> "LoadedModel":
-        host.limit_spinning()
-        host.limit_kernel_caches()
+        host.prepare_for_torch()
         # Imported here because torch takes seconds, and health checks are to be answered meanwhile.
         from mortise_worker.loading import load_model
 
