@@ -42,7 +42,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	@fresh=$$(mktemp -d) && scripts/stubs.sh $$fresh && \
-	  diff -r -x __pycache__ -x __init__.py $$fresh/mortise_proto/v1 proto/src/mortise_proto/v1 || \
+	  diff -r -x __pycache__ -x __init__.py $$fresh/mortise_proto/v2 proto/src/mortise_proto/v2 || \
 	  { echo "The gRPC stubs are stale: run 'make stubs'." >&2; exit 1; }
 
 format: $(VENV)/installed-dev

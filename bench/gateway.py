@@ -24,8 +24,8 @@ from orders import MODEL, SCHEMA, bare_schema_request, conversation
 from serving import MIB, background, print_conditions, print_table, started
 
 from mortise_common.runtime.rpc import open_channel
-from mortise_proto.v1 import worker_pb2, worker_pb2_grpc
-from mortise_proto.v1.grammar_pb2 import GrammarText
+from mortise_proto.v2 import worker_pb2, worker_pb2_grpc
+from mortise_proto.v2.grammar_pb2 import GrammarText
 
 MORTISE = [sys.executable, "-m", "mortise_cli"]
 CHAT = "/v1/chat/completions"

@@ -27,9 +27,9 @@ from mortise_grammar.index import FsmIndex
 from mortise_grammar.matchers import create_matcher
 from mortise_grammar.store import RedisStore
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1.compiler_pb2 import CompileRequest
-from mortise_proto.v1.compiler_pb2_grpc import CompilerStub
-from mortise_proto.v1.model_pb2 import Tokenizer
+from mortise_proto.v2.compiler_pb2 import CompileRequest
+from mortise_proto.v2.compiler_pb2_grpc import CompilerStub
+from mortise_proto.v2.model_pb2 import Tokenizer
 
 TEXT, INDEX = "Mortise, grammar text", "Mortise, FSM index"
 # Each measure's title and its factor from seconds or bytes.

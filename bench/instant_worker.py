@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 
 from mortise_common.runtime.lifecycle import run_service
 from mortise_common.runtime.rpc import RpcServer
-from mortise_proto.v1 import model_pb2, worker_pb2, worker_pb2_grpc
+from mortise_proto.v2 import model_pb2, worker_pb2, worker_pb2_grpc
 
 ORDER = {
     "customer_name": "Maria Gonzalez",

@@ -31,7 +31,7 @@ from mortise_grammar.matchers import GrammarError, Matcher, create_matcher
 from mortise_grammar.validation.document import Document, copied
 from mortise_grammar.validation.repairs import repair
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1.grammar_pb2 import GrammarText
+from mortise_proto.v2.grammar_pb2 import GrammarText
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SPACINGS = ("fixed", "flexible", "compact")

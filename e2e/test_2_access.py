@@ -13,7 +13,7 @@ import pytest
 from e2e.support.cluster import PATIENCE_SECONDS, eventually, needs_pod_network
 from e2e.support.release import HOST, INGRESS_URL
 from e2e.support.traffic import ask, user
-from mortise_proto.v1 import compiler_pb2, compiler_pb2_grpc, worker_pb2, worker_pb2_grpc
+from mortise_proto.v2 import compiler_pb2, compiler_pb2_grpc, worker_pb2, worker_pb2_grpc
 
 
 def bearer(key):

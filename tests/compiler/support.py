@@ -2,8 +2,8 @@ from functools import cache
 
 from mortise_grammar.constraint import Constraint
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1 import model_pb2
-from mortise_proto.v1.compiler_pb2 import CompileRequest
+from mortise_proto.v2 import model_pb2
+from mortise_proto.v2.compiler_pb2 import CompileRequest
 from tests.support.tokenizers import byte_tokenizer
 
 

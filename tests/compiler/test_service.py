@@ -10,8 +10,8 @@ import pytest
 from mortise_grammar.constraint import Either, FreeText, Grammar, Json, Regex, Text, sequence
 from mortise_grammar.index import FsmIndex
 from mortise_grammar.matchers import create_matcher
-from mortise_proto.v1.compiler_pb2 import CheckedKeyword, FetchIndexRequest
-from mortise_proto.v1.compiler_pb2_grpc import CompilerStub
+from mortise_proto.v2.compiler_pb2 import CheckedKeyword, FetchIndexRequest
+from mortise_proto.v2.compiler_pb2_grpc import CompilerStub
 from tests.compiler.support import request_for, small_vocabulary
 from tests.grammar.support import allowed, byte_level
 from tests.support.processes import MORTISE, Process, grpc_service, is_ready, living

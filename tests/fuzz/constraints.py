@@ -15,7 +15,7 @@ from mortise_compiler.fsm import TooLargeError
 from mortise_gateway.tool_formats.parser import Expectation
 from mortise_grammar.constraint import Constraint
 from mortise_grammar.validation import validator_for
-from mortise_proto.v1.compiler_pb2 import Compiled
+from mortise_proto.v2.compiler_pb2 import Compiled
 from tests.fuzz.vocabulary import small_vocabulary
 from tests.gateway.formats.support import parse
 from tests.grammar import support

@@ -13,7 +13,7 @@ from mortise_grammar.artifacts import CorruptArtifactError, seal
 from mortise_grammar.constraint import FreeText, Regex
 from mortise_grammar.index import FsmIndex
 from mortise_grammar.matchers import GrammarError, create_matcher
-from mortise_proto.v1.grammar_pb2 import GrammarText
+from mortise_proto.v2.grammar_pb2 import GrammarText
 from tests.fuzz.cases import generators
 from tests.fuzz.vocabulary import small_vocabulary
 from tests.grammar.support import Compiled, allowed, record

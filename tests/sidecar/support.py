@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from mortise_proto.v1 import worker_pb2 as wire
-from mortise_proto.v1.worker_pb2_grpc import WorkerStub
+from mortise_proto.v2 import worker_pb2 as wire
+from mortise_proto.v2.worker_pb2_grpc import WorkerStub
 from tests.grammar.texts import text_of
 from tests.support.processes import MODEL, grpc_service
 

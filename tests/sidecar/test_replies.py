@@ -7,7 +7,7 @@ import re
 import pytest
 from grpc import StatusCode
 
-from mortise_proto.v1 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2 as wire
 
 ORDER = r'\{"dish": "[a-zé ]{3,12}", "count": [1-9][0-9]?, "hot": (true|false)\}'
 GRAMMAR = f"start: /{ORDER}/"

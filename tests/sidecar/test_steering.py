@@ -9,8 +9,8 @@ from grpc import StatusCode
 
 from mortise_grammar.cfg import ANSWER, CALLS, answer_text
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1 import worker_pb2 as wire
-from mortise_proto.v1.grammar_pb2 import Branch, GrammarText
+from mortise_proto.v2 import worker_pb2 as wire
+from mortise_proto.v2.grammar_pb2 import Branch, GrammarText
 from mortise_sidecar import grammars
 from tests.sidecar.fake_vllm import END
 from tests.sidecar.support import PROMPT

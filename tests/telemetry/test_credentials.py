@@ -16,7 +16,7 @@ from mortise_cli.commands.compiler import compiler as compiler_command
 from mortise_common.errors import StartupError
 from mortise_common.runtime import credentials, rpc
 from mortise_gateway.backends.workers.worker_client import WorkerClient, WorkerLostError
-from mortise_proto.v1 import compiler_pb2, compiler_pb2_grpc, worker_pb2, worker_pb2_grpc
+from mortise_proto.v2 import compiler_pb2, compiler_pb2_grpc, worker_pb2, worker_pb2_grpc
 from tests.support.processes import MORTISE, Process, free_port
 from tests.support.server import Server
 from tests.telemetry.support import TOKEN, write_certificate

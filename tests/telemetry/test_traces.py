@@ -14,8 +14,8 @@ from tests.support.server import json_schema
 from tests.telemetry.support import CALLER_SPAN, Caller
 
 ROOT = "POST /v1/chat/completions"
-COMPILE = "mortise.v1.Compiler/Compile"
-GENERATE = "mortise.v1.Worker/Generate"
+COMPILE = "mortise.v2.Compiler/Compile"
+GENERATE = "mortise.v2.Worker/Generate"
 
 
 def outline(spans, parent=CALLER_SPAN, depth=0):

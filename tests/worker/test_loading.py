@@ -177,4 +177,4 @@ def test_the_engine_imports_without_grpc():
     code = "import json, sys, mortise_worker.loading, mortise_worker.engine.loop; print(json.dumps(list(sys.modules)))"
     modules = json.loads(subprocess.check_output([sys.executable, "-c", code]))
     # A grammar's text is a protobuf message, but the engine knows nothing of the worker's calls.
-    assert not {"grpc", "mortise_proto.v1.worker_pb2"} & set(modules)
+    assert not {"grpc", "mortise_proto.v2.worker_pb2"} & set(modules)

@@ -14,8 +14,8 @@ from tokenizers import Tokenizer
 
 from mortise_grammar.constraint import Constraint, Json
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1 import compiler_pb2, compiler_pb2_grpc, worker_pb2_grpc
-from mortise_proto.v1 import worker_pb2 as messages
+from mortise_proto.v2 import compiler_pb2, compiler_pb2_grpc, worker_pb2_grpc
+from mortise_proto.v2 import worker_pb2 as messages
 from tests.grammar.texts import text_of
 from tests.support.processes import MODEL, MORTISE, Process, free_port, grpc_service, is_ready, redis_server
 

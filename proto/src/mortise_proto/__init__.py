@@ -1,1 +1,1 @@
-"""Generated gRPC stubs. `make stubs` rebuilds them from `proto/v1`."""
+"""Generated gRPC stubs. `make stubs` rebuilds them from `proto/v2`."""

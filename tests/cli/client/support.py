@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-from mortise_proto.v1 import worker_pb2
+from mortise_proto.v2 import worker_pb2
 from tests.gateway.served.scripted import END_TOKEN, ScriptedWorker
 from tests.support.processes import MORTISE
 

@@ -8,7 +8,7 @@ from mortise_gateway.backends.deployment import Deployment
 from mortise_gateway.backends.workers.workers_backend import WorkersBackend
 from mortise_gateway.core.events import Call, Content, Finished, MoreArguments, Reasoning
 from mortise_gateway.core.request import Conversation, Request
-from mortise_proto.v1 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2 as wire
 from tests.gateway.formats.support import spell
 from tests.gateway.messages import context_of, text_message
 

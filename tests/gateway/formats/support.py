@@ -25,7 +25,7 @@ from mortise_gateway.tool_formats.parser import (
     TextPiece,
 )
 from mortise_grammar.constraint import Constraint, Json
-from mortise_proto.v1 import model_pb2, worker_pb2
+from mortise_proto.v2 import model_pb2, worker_pb2
 from tests.gateway.formats.families import FAMILIES
 from tests.gateway.messages import text_message
 

@@ -10,7 +10,7 @@ import grpc
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-from mortise_proto.v1 import model_pb2, worker_pb2, worker_pb2_grpc
+from mortise_proto.v2 import model_pb2, worker_pb2, worker_pb2_grpc
 from tests.support.processes import MODEL
 
 END_TOKEN = 2

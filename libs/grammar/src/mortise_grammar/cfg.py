@@ -12,7 +12,7 @@ from mortise_common.errors import MortiseError
 from mortise_grammar.forcing import forced_tokens
 from mortise_grammar.spellings import Mask
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1.grammar_pb2 import Branch, GrammarText
+from mortise_proto.v2.grammar_pb2 import Branch, GrammarText
 
 CALLS, ANSWER, OTHER = Branch.KIND_CALLS, Branch.KIND_ANSWER, Branch.KIND_OTHER
 

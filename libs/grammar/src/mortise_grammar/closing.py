@@ -12,7 +12,7 @@ from mortise_grammar.closing_hints import Guide
 from mortise_grammar.endings import Effort, endings
 from mortise_grammar.spellings import CONTROL_PREFIX, Spellings
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1.grammar_pb2 import GrammarText
+from mortise_proto.v2.grammar_pb2 import GrammarText
 
 # The first search runs before the reply starts; the others hold up a batch.
 _FIRST_EFFORT = Effort(to_find=20_000, to_shorten=5_000)

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from mortise_grammar.byte_parser import ByteParser
 from mortise_grammar.regular import expressions as rx
 from mortise_grammar.regular import ranges
-from mortise_proto.v1.grammar_pb2 import ClosingHints
+from mortise_proto.v2.grammar_pb2 import ClosingHints
 
 SIGNPOST = b"\x01"  # which JSON never holds
 SIGNPOST_LARK = r"/\x01/"

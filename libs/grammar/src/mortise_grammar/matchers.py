@@ -11,7 +11,7 @@ from mortise_grammar.index import FsmCursor, FsmIndex
 from mortise_grammar.refusals import may_cut_a_value
 from mortise_grammar.spellings import Mask
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1.grammar_pb2 import GrammarText
+from mortise_proto.v2.grammar_pb2 import GrammarText
 
 __all__ = ["GrammarError", "Matcher", "create_matcher"]
 

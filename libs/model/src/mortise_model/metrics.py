@@ -6,7 +6,7 @@ from prometheus_client import Counter, Metric
 from prometheus_client.core import GaugeMetricFamily
 
 from mortise_common.telemetry import tracing
-from mortise_proto.v1.worker_pb2 import FINISH_REASON_LENGTH, GenerateRequest, GenerateResponse
+from mortise_proto.v2.worker_pb2 import FINISH_REASON_LENGTH, GenerateRequest, GenerateResponse
 
 _TOKENS = Counter("mortise_worker_tokens", "Tokens read and written.", ["type"])
 _PROMPT, _CACHED, _SAMPLED, _FORCED = map(_TOKENS.labels, ("prompt", "cached", "sampled", "forced"))

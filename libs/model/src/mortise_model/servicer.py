@@ -22,9 +22,9 @@ from mortise_model.metrics import TokenCount
 from mortise_model.reply import FinishReason, Token
 from mortise_model.templates import join_templates
 from mortise_model.tokens import Tokens
-from mortise_proto.v1 import worker_pb2 as wire
-from mortise_proto.v1 import worker_pb2_grpc
-from mortise_proto.v1.model_pb2 import Tokenizer
+from mortise_proto.v2 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2_grpc
+from mortise_proto.v2.model_pb2 import Tokenizer
 
 _STATUSES: list[tuple[type[Exception], grpc.StatusCode]] = [
     (ContextLengthError, grpc.StatusCode.OUT_OF_RANGE),

@@ -18,7 +18,7 @@ from mortise_compiler.cost_check import TooCostlyError
 from mortise_compiler.fsm import TooLargeError
 from mortise_compiler.telemetry import JOBS, building
 from mortise_grammar.constraint import Constraint, Json
-from mortise_proto.v1.compiler_pb2 import Compiled, CompileRequest
+from mortise_proto.v2.compiler_pb2 import Compiled, CompileRequest
 
 logger = logging.getLogger(__name__)
 

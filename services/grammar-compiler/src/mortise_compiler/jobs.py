@@ -18,9 +18,9 @@ from mortise_grammar.closing import shortest_reply
 from mortise_grammar.constraint import Constraint, Grammar, Regex, Text, walk
 from mortise_grammar.spellings import Spellings, engine_for
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1.compiler_pb2 import CheckedKeyword, Compiled
-from mortise_proto.v1.grammar_pb2 import GrammarText
-from mortise_proto.v1.model_pb2 import Tokenizer
+from mortise_proto.v2.compiler_pb2 import CheckedKeyword, Compiled
+from mortise_proto.v2.grammar_pb2 import GrammarText
+from mortise_proto.v2.model_pb2 import Tokenizer
 
 # It travels with every request.
 MOST_TEXT_BYTES = 16 * 2**20

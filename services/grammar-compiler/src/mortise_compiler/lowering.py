@@ -32,7 +32,7 @@ from mortise_grammar.regular.lark_writer import LarkWriter
 from mortise_grammar.regular.regex_writer import RegexWriter
 from mortise_grammar.regular.symbols import as_lexemes, control, lexeme, reference, references, written
 from mortise_grammar.user_grammars import lower_grammar
-from mortise_proto.v1.grammar_pb2 import Branch, ClosingHints, GrammarText
+from mortise_proto.v2.grammar_pb2 import Branch, ClosingHints, GrammarText
 
 
 class Checked(NamedTuple):

@@ -9,7 +9,7 @@ from mortise_compiler.cache import ArtifactCache
 from mortise_compiler.compiler import Compiler
 from mortise_compiler.servicer import CompilerServicer
 from mortise_grammar.store import RedisStore
-from mortise_proto.v1 import compiler_pb2_grpc
+from mortise_proto.v2 import compiler_pb2_grpc
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from mortise_common.runtime.job_process import KilledError
 from mortise_compiler.cache import ArtifactCache
 from mortise_compiler.compiler import Compiler, UnknownTokenizerError
 from mortise_grammar.constraint import UnsatisfiableError
-from mortise_proto.v1 import compiler_pb2_grpc
-from mortise_proto.v1.compiler_pb2 import (
+from mortise_proto.v2 import compiler_pb2_grpc
+from mortise_proto.v2.compiler_pb2 import (
     CompileRequest,
     CompileResponse,
     FetchIndexRequest,

@@ -17,7 +17,7 @@ from typing import Any
 from mortise_common.errors import InvalidRequestError
 from mortise_grammar.vocabulary import Vocabulary
 from mortise_model.reply import Token
-from mortise_proto.v1 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2 as wire
 from mortise_sidecar import grammars, parameters
 from mortise_sidecar.model import ServedModel
 from mortise_sidecar.reply import VllmReply

@@ -5,7 +5,7 @@ import numpy as np
 from mortise_grammar.cfg import ANSWER, CALLS, CfgCursor, answer_text
 from mortise_grammar.spellings import Mask
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1.grammar_pb2 import GrammarText
+from mortise_proto.v2.grammar_pb2 import GrammarText
 
 
 def whole_reply(vocabulary: Vocabulary, text: GrammarText) -> str | None:

@@ -10,7 +10,7 @@ from mortise_grammar.vocabulary import Vocabulary
 from mortise_model.files import ModelFiles
 from mortise_model.servicer import describe, with_digest
 from mortise_model.tokens import Tokens
-from mortise_proto.v1.worker_pb2 import ModelDescription
+from mortise_proto.v2.worker_pb2 import ModelDescription
 from mortise_sidecar.pooling import can_pool
 from mortise_sidecar.vllm import NoRouteError, Vllm
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from mortise_common.errors import InvalidRequestError
 from mortise_model.budget import checked_budget
-from mortise_proto.v1 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2 as wire
 
 # vLLM's sampler has room for no more, and finds that out only inside the engine, where it fails the whole batch.
 _MOST_BIASES = 1024

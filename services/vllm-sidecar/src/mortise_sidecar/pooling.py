@@ -5,7 +5,7 @@ from typing import Any
 
 from mortise_common.errors import InvalidRequestError
 from mortise_common.pooling_replies import read_pooled
-from mortise_proto.v1 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2 as wire
 from mortise_sidecar.parameters import salted
 from mortise_sidecar.vllm import NoRouteError, Vllm, VllmError
 

@@ -8,7 +8,7 @@ from mortise_grammar.refusals import Refusal
 from mortise_grammar.vocabulary import Vocabulary
 from mortise_model.reply import Logprobs, Reply, allows
 from mortise_model.servicer import encode_response
-from mortise_proto.v1 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2 as wire
 
 
 class VllmReply(Reply):

@@ -4,7 +4,7 @@ import re
 
 from mortise_common.errors import MortiseError, OverloadedError, StartupError, UnavailableError
 from mortise_grammar.cfg import answer_text
-from mortise_proto.v1 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2 as wire
 from mortise_sidecar.generation import Generation
 from mortise_sidecar.model import ServedModel
 from mortise_sidecar.vllm import Vllm

@@ -9,7 +9,7 @@ from mortise_common.errors import InvalidRequestError, OverloadedError, Unavaila
 from mortise_common.fairness import FairLimiter, holder_of
 from mortise_common.telemetry import tracing
 from mortise_model.servicer import ModelServicer
-from mortise_proto.v1 import worker_pb2
+from mortise_proto.v2 import worker_pb2
 from mortise_sidecar.generation import Generation
 from mortise_sidecar.model import PoolingModel, ServedModel
 from mortise_sidecar.pooling import pool

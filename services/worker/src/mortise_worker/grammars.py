@@ -11,7 +11,7 @@ from mortise_common.telemetry import tracing
 from mortise_grammar.index import CorruptArtifactError, FsmIndex
 from mortise_grammar.matchers import Matcher, create_matcher
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1.grammar_pb2 import GrammarText
+from mortise_proto.v2.grammar_pb2 import GrammarText
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from mortise_common.runtime.lifecycle import freeze_heap, in_daemon_thread
 from mortise_common.runtime.rpc import PeerDiagnostics, RpcServer, call_metadata, open_channel
 from mortise_common.telemetry import metrics, tracing
 from mortise_grammar.store import RedisStore
-from mortise_proto.v1 import compiler_pb2, compiler_pb2_grpc, worker_pb2_grpc
+from mortise_proto.v2 import compiler_pb2, compiler_pb2_grpc, worker_pb2_grpc
 from mortise_worker import host
 from mortise_worker.engine.loop import StepLoop
 from mortise_worker.grammars import Grammars, IndexSource

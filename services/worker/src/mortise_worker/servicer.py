@@ -8,7 +8,7 @@ from mortise_common.errors import InvalidRequestError
 from mortise_common.telemetry import tracing
 from mortise_grammar.matchers import GrammarError, Matcher
 from mortise_model.servicer import ModelServicer, describe, encode_response
-from mortise_proto.v1 import worker_pb2
+from mortise_proto.v2 import worker_pb2
 from mortise_worker.engine.loop import StepLoop
 from mortise_worker.engine.request import Request, Sampling
 from mortise_worker.grammars import Grammars

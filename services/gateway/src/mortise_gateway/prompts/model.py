@@ -19,7 +19,7 @@ from mortise_gateway.prompts.thoughts import Thinking
 from mortise_gateway.tool_formats.format import OwnTemplate
 from mortise_gateway.tool_formats.formats import chosen_format
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1.worker_pb2 import ModelDescription
+from mortise_proto.v2.worker_pb2 import ModelDescription
 
 _log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from mortise_gateway.backends.workers.plan import Plan, Planner
 from mortise_gateway.backends.workers.pool import Pool
 from mortise_gateway.core.events import Batch, Tally, Token
 from mortise_gateway.generation.attempts import Progress, temperature_for
-from mortise_proto.v1 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2 as wire
 
 
 class ChoiceCalls:

@@ -25,8 +25,8 @@ from mortise_gateway.generation.validators import Validators
 from mortise_gateway.prompts.model import Model
 from mortise_gateway.telemetry.metrics import count_lookup
 from mortise_grammar.constraint import Constraint, UnsatisfiableError
-from mortise_proto.v1.compiler_pb2 import CheckedKeyword, Compiled, CompileRequest, CompileResponse, Refusal
-from mortise_proto.v1.compiler_pb2_grpc import CompilerStub
+from mortise_proto.v2.compiler_pb2 import CheckedKeyword, Compiled, CompileRequest, CompileResponse, Refusal
+from mortise_proto.v2.compiler_pb2_grpc import CompilerStub
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _ENTRY_OVERHEAD_BYTES = 8 * 2**10
 _COMPILE_SECONDS = 120
 _CONNECT_SECONDS = 10
 _REINDEX_SECONDS = 30
-_COMPILE = "mortise.v1.Compiler/Compile"
+_COMPILE = "mortise.v2.Compiler/Compile"
 
 
 @dataclass

@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from mortise_gateway.backends.workers.transcript import Transcript
 from mortise_gateway.prompts.model import Model
-from mortise_proto.v1.worker_pb2 import TokenLogprobs
+from mortise_proto.v2.worker_pb2 import TokenLogprobs
 
 
 async def leans_to_decline(

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from mortise_gateway.backends.workers.steering import BANNED
 from mortise_gateway.core.events import Token
-from mortise_proto.v1 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2 as wire
 
 _AT_ONCE = 8
 

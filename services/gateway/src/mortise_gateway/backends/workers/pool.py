@@ -17,7 +17,7 @@ from mortise_gateway.backends.workers.worker_client import WorkerClient, WorkerL
 from mortise_gateway.core.background import Background
 from mortise_gateway.prompts.model import Model
 from mortise_gateway.tool_formats.formats import chosen_format
-from mortise_proto.v1.worker_pb2 import GenerateRequest, GenerateResponse, PoolRequest, PoolResponse
+from mortise_proto.v2.worker_pb2 import GenerateRequest, GenerateResponse, PoolRequest, PoolResponse
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from mortise_common.runtime.health import SECONDS_BETWEEN_CHECKS, Health, check_
 from mortise_gateway.backends.load import Load
 from mortise_gateway.backends.workers.worker_client import WorkerClient, WorkerLostError
 from mortise_gateway.prompts.model import Model
-from mortise_proto.v1.worker_pb2 import GenerateRequest, GenerateResponse, ModelDescription, PoolRequest, PoolResponse
+from mortise_proto.v2.worker_pb2 import GenerateRequest, GenerateResponse, ModelDescription, PoolRequest, PoolResponse
 
 log = logging.getLogger(__name__)
 

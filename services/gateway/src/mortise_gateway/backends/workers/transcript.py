@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mortise_gateway.core.events import Spans, Token
 from mortise_gateway.prompts.model import Model
 from mortise_grammar.refusals import Refusal
-from mortise_proto.v1.worker_pb2 import GenerateResponse, TokenLogprobs
+from mortise_proto.v2.worker_pb2 import GenerateResponse, TokenLogprobs
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 

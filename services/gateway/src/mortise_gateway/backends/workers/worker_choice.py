@@ -28,7 +28,7 @@ from mortise_gateway.core.request import Conversation
 from mortise_gateway.generation.overruling.overrule_log import OverruleLog
 from mortise_gateway.prompts.thoughts import Thinking, ThoughtStyle
 from mortise_grammar.constraint import Json
-from mortise_proto.v1 import worker_pb2 as wire
+from mortise_proto.v2 import worker_pb2 as wire
 
 _FIRST_TOKENS = 4
 # Replaying a long reply would otherwise stall other requests.

@@ -16,7 +16,7 @@ from mortise_common.runtime.logs import Loggable
 from mortise_common.runtime.rpc import PeerDiagnostics, call_metadata, open_channel
 from mortise_common.runtime.rpc_calls import rpc_attributes
 from mortise_common.telemetry import tracing
-from mortise_proto.v1.worker_pb2 import (
+from mortise_proto.v2.worker_pb2 import (
     DescribeRequest,
     GenerateRequest,
     GenerateResponse,
@@ -24,10 +24,10 @@ from mortise_proto.v1.worker_pb2 import (
     PoolRequest,
     PoolResponse,
 )
-from mortise_proto.v1.worker_pb2_grpc import WorkerStub
+from mortise_proto.v2.worker_pb2_grpc import WorkerStub
 
 _DESCRIBE_SECONDS = 30
-_GENERATE = "mortise.v1.Worker/Generate"
+_GENERATE = "mortise.v2.Worker/Generate"
 
 
 class WorkerLostError(UnavailableError, Loggable):

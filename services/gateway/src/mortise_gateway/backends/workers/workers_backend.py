@@ -24,7 +24,7 @@ from mortise_gateway.prompts.model import Model
 from mortise_gateway.telemetry.metrics import Gauges
 from mortise_gateway.tool_formats.formats import chosen_format
 from mortise_grammar.constraint import Json
-from mortise_proto.v1.worker_pb2 import PoolRequest
+from mortise_proto.v2.worker_pb2 import PoolRequest
 
 # A worker has no temperature of its own, and takes a missing one for 0.
 _LAST_RESORT = SamplingDefaults(temperature=1)

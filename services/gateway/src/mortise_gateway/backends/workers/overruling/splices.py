@@ -13,7 +13,7 @@ from mortise_gateway.tool_formats.notations import to_json
 from mortise_grammar.matchers import GrammarError, create_matcher
 from mortise_grammar.notation import split_at
 from mortise_grammar.vocabulary import Vocabulary
-from mortise_proto.v1.grammar_pb2 import GrammarText
+from mortise_proto.v2.grammar_pb2 import GrammarText
 
 
 @dataclass(frozen=True)

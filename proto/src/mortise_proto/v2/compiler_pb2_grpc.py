@@ -3,7 +3,7 @@
 import grpc
 import warnings
 
-from mortise_proto.v1 import compiler_pb2 as mortise__proto_dot_v1_dot_compiler__pb2
+from mortise_proto.v2 import compiler_pb2 as mortise__proto_dot_v2_dot_compiler__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -18,7 +18,7 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in mortise_proto/v1/compiler_pb2_grpc.py depends on'
+        + ' but the generated code in mortise_proto/v2/compiler_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
@@ -35,14 +35,14 @@ class CompilerStub:
             channel: A grpc.Channel.
         """
         self.Compile = channel.unary_unary(
-                '/mortise.v1.Compiler/Compile',
-                request_serializer=mortise__proto_dot_v1_dot_compiler__pb2.CompileRequest.SerializeToString,
-                response_deserializer=mortise__proto_dot_v1_dot_compiler__pb2.CompileResponse.FromString,
+                '/mortise.v2.Compiler/Compile',
+                request_serializer=mortise__proto_dot_v2_dot_compiler__pb2.CompileRequest.SerializeToString,
+                response_deserializer=mortise__proto_dot_v2_dot_compiler__pb2.CompileResponse.FromString,
                 _registered_method=True)
         self.FetchIndex = channel.unary_unary(
-                '/mortise.v1.Compiler/FetchIndex',
-                request_serializer=mortise__proto_dot_v1_dot_compiler__pb2.FetchIndexRequest.SerializeToString,
-                response_deserializer=mortise__proto_dot_v1_dot_compiler__pb2.FetchIndexResponse.FromString,
+                '/mortise.v2.Compiler/FetchIndex',
+                request_serializer=mortise__proto_dot_v2_dot_compiler__pb2.FetchIndexRequest.SerializeToString,
+                response_deserializer=mortise__proto_dot_v2_dot_compiler__pb2.FetchIndexResponse.FromString,
                 _registered_method=True)
 
 
@@ -68,19 +68,19 @@ def add_CompilerServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Compile': grpc.unary_unary_rpc_method_handler(
                     servicer.Compile,
-                    request_deserializer=mortise__proto_dot_v1_dot_compiler__pb2.CompileRequest.FromString,
-                    response_serializer=mortise__proto_dot_v1_dot_compiler__pb2.CompileResponse.SerializeToString,
+                    request_deserializer=mortise__proto_dot_v2_dot_compiler__pb2.CompileRequest.FromString,
+                    response_serializer=mortise__proto_dot_v2_dot_compiler__pb2.CompileResponse.SerializeToString,
             ),
             'FetchIndex': grpc.unary_unary_rpc_method_handler(
                     servicer.FetchIndex,
-                    request_deserializer=mortise__proto_dot_v1_dot_compiler__pb2.FetchIndexRequest.FromString,
-                    response_serializer=mortise__proto_dot_v1_dot_compiler__pb2.FetchIndexResponse.SerializeToString,
+                    request_deserializer=mortise__proto_dot_v2_dot_compiler__pb2.FetchIndexRequest.FromString,
+                    response_serializer=mortise__proto_dot_v2_dot_compiler__pb2.FetchIndexResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
-            'mortise.v1.Compiler', rpc_method_handlers)
+            'mortise.v2.Compiler', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('mortise.v1.Compiler', rpc_method_handlers)
+    server.add_registered_method_handlers('mortise.v2.Compiler', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -101,9 +101,9 @@ class Compiler:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/mortise.v1.Compiler/Compile',
-            mortise__proto_dot_v1_dot_compiler__pb2.CompileRequest.SerializeToString,
-            mortise__proto_dot_v1_dot_compiler__pb2.CompileResponse.FromString,
+            '/mortise.v2.Compiler/Compile',
+            mortise__proto_dot_v2_dot_compiler__pb2.CompileRequest.SerializeToString,
+            mortise__proto_dot_v2_dot_compiler__pb2.CompileResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -128,9 +128,9 @@ class Compiler:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/mortise.v1.Compiler/FetchIndex',
-            mortise__proto_dot_v1_dot_compiler__pb2.FetchIndexRequest.SerializeToString,
-            mortise__proto_dot_v1_dot_compiler__pb2.FetchIndexResponse.FromString,
+            '/mortise.v2.Compiler/FetchIndex',
+            mortise__proto_dot_v2_dot_compiler__pb2.FetchIndexRequest.SerializeToString,
+            mortise__proto_dot_v2_dot_compiler__pb2.FetchIndexResponse.FromString,
             options,
             channel_credentials,
             insecure,

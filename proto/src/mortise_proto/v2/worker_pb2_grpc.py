@@ -3,7 +3,7 @@
 import grpc
 import warnings
 
-from mortise_proto.v1 import worker_pb2 as mortise__proto_dot_v1_dot_worker__pb2
+from mortise_proto.v2 import worker_pb2 as mortise__proto_dot_v2_dot_worker__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -18,7 +18,7 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in mortise_proto/v1/worker_pb2_grpc.py depends on'
+        + ' but the generated code in mortise_proto/v2/worker_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
@@ -42,19 +42,19 @@ class WorkerStub:
             channel: A grpc.Channel.
         """
         self.Describe = channel.unary_unary(
-                '/mortise.v1.Worker/Describe',
-                request_serializer=mortise__proto_dot_v1_dot_worker__pb2.DescribeRequest.SerializeToString,
-                response_deserializer=mortise__proto_dot_v1_dot_worker__pb2.ModelDescription.FromString,
+                '/mortise.v2.Worker/Describe',
+                request_serializer=mortise__proto_dot_v2_dot_worker__pb2.DescribeRequest.SerializeToString,
+                response_deserializer=mortise__proto_dot_v2_dot_worker__pb2.ModelDescription.FromString,
                 _registered_method=True)
         self.Generate = channel.unary_stream(
-                '/mortise.v1.Worker/Generate',
-                request_serializer=mortise__proto_dot_v1_dot_worker__pb2.GenerateRequest.SerializeToString,
-                response_deserializer=mortise__proto_dot_v1_dot_worker__pb2.GenerateResponse.FromString,
+                '/mortise.v2.Worker/Generate',
+                request_serializer=mortise__proto_dot_v2_dot_worker__pb2.GenerateRequest.SerializeToString,
+                response_deserializer=mortise__proto_dot_v2_dot_worker__pb2.GenerateResponse.FromString,
                 _registered_method=True)
         self.Pool = channel.unary_unary(
-                '/mortise.v1.Worker/Pool',
-                request_serializer=mortise__proto_dot_v1_dot_worker__pb2.PoolRequest.SerializeToString,
-                response_deserializer=mortise__proto_dot_v1_dot_worker__pb2.PoolResponse.FromString,
+                '/mortise.v2.Worker/Pool',
+                request_serializer=mortise__proto_dot_v2_dot_worker__pb2.PoolRequest.SerializeToString,
+                response_deserializer=mortise__proto_dot_v2_dot_worker__pb2.PoolResponse.FromString,
                 _registered_method=True)
 
 
@@ -93,24 +93,24 @@ def add_WorkerServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Describe': grpc.unary_unary_rpc_method_handler(
                     servicer.Describe,
-                    request_deserializer=mortise__proto_dot_v1_dot_worker__pb2.DescribeRequest.FromString,
-                    response_serializer=mortise__proto_dot_v1_dot_worker__pb2.ModelDescription.SerializeToString,
+                    request_deserializer=mortise__proto_dot_v2_dot_worker__pb2.DescribeRequest.FromString,
+                    response_serializer=mortise__proto_dot_v2_dot_worker__pb2.ModelDescription.SerializeToString,
             ),
             'Generate': grpc.unary_stream_rpc_method_handler(
                     servicer.Generate,
-                    request_deserializer=mortise__proto_dot_v1_dot_worker__pb2.GenerateRequest.FromString,
-                    response_serializer=mortise__proto_dot_v1_dot_worker__pb2.GenerateResponse.SerializeToString,
+                    request_deserializer=mortise__proto_dot_v2_dot_worker__pb2.GenerateRequest.FromString,
+                    response_serializer=mortise__proto_dot_v2_dot_worker__pb2.GenerateResponse.SerializeToString,
             ),
             'Pool': grpc.unary_unary_rpc_method_handler(
                     servicer.Pool,
-                    request_deserializer=mortise__proto_dot_v1_dot_worker__pb2.PoolRequest.FromString,
-                    response_serializer=mortise__proto_dot_v1_dot_worker__pb2.PoolResponse.SerializeToString,
+                    request_deserializer=mortise__proto_dot_v2_dot_worker__pb2.PoolRequest.FromString,
+                    response_serializer=mortise__proto_dot_v2_dot_worker__pb2.PoolResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
-            'mortise.v1.Worker', rpc_method_handlers)
+            'mortise.v2.Worker', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('mortise.v1.Worker', rpc_method_handlers)
+    server.add_registered_method_handlers('mortise.v2.Worker', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -138,9 +138,9 @@ class Worker:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/mortise.v1.Worker/Describe',
-            mortise__proto_dot_v1_dot_worker__pb2.DescribeRequest.SerializeToString,
-            mortise__proto_dot_v1_dot_worker__pb2.ModelDescription.FromString,
+            '/mortise.v2.Worker/Describe',
+            mortise__proto_dot_v2_dot_worker__pb2.DescribeRequest.SerializeToString,
+            mortise__proto_dot_v2_dot_worker__pb2.ModelDescription.FromString,
             options,
             channel_credentials,
             insecure,
@@ -165,9 +165,9 @@ class Worker:
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/mortise.v1.Worker/Generate',
-            mortise__proto_dot_v1_dot_worker__pb2.GenerateRequest.SerializeToString,
-            mortise__proto_dot_v1_dot_worker__pb2.GenerateResponse.FromString,
+            '/mortise.v2.Worker/Generate',
+            mortise__proto_dot_v2_dot_worker__pb2.GenerateRequest.SerializeToString,
+            mortise__proto_dot_v2_dot_worker__pb2.GenerateResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -192,9 +192,9 @@ class Worker:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/mortise.v1.Worker/Pool',
-            mortise__proto_dot_v1_dot_worker__pb2.PoolRequest.SerializeToString,
-            mortise__proto_dot_v1_dot_worker__pb2.PoolResponse.FromString,
+            '/mortise.v2.Worker/Pool',
+            mortise__proto_dot_v2_dot_worker__pb2.PoolRequest.SerializeToString,
+            mortise__proto_dot_v2_dot_worker__pb2.PoolResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -7,8 +7,8 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
-from mortise_proto.v1 import grammar_pb2 as _grammar_pb2
-from mortise_proto.v1 import model_pb2 as _model_pb2
+from mortise_proto.v2 import grammar_pb2 as _grammar_pb2
+from mortise_proto.v2 import model_pb2 as _model_pb2
 import builtins as _builtins
 import sys
 import typing as _typing

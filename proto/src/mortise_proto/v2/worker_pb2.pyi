@@ -8,8 +8,8 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
-from mortise_proto.v1 import grammar_pb2 as _grammar_pb2
-from mortise_proto.v1 import model_pb2 as _model_pb2
+from mortise_proto.v2 import grammar_pb2 as _grammar_pb2
+from mortise_proto.v2 import model_pb2 as _model_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
