@@ -1,29 +1,77 @@
 """The parts of a pod's spec that a ModelDeployment passes on, typed so that `kubectl apply` refuses a mistake."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, WithJsonSchema
 
-from mortise_common.api.manifest import Manifest, ObjectName, Quantity, Text, cel
+from mortise_common.api.manifest import QUANTITY, Manifest, ObjectName, Quantity, Text, cel
+
+GPU = "nvidia.com/gpu"
 
 Weight = Annotated[int, Field(ge=1, le=100)]
 
+_ANY_OBJECT = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+_WHOLE = TypeAdapter(Quantity).json_schema()
+_NUMBER_OR_TEXT = {"x-kubernetes-preserve-unknown-fields": True, "pattern": QUANTITY, "minimum": 0}
+# A CRD's schema has no type for both 0.5 and "500m", and its rules see only fields that have a type.
+_Amounts = Annotated[
+    dict[str, Quantity | float],
+    WithJsonSchema(
+        {
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": True,
+            "properties": {
+                "cpu": _NUMBER_OR_TEXT | {"description": "Cores, such as 2, 0.5 or 500m."},
+                "memory": _WHOLE | {"description": "Bytes, such as 4Gi."},
+                GPU: _WHOLE | {"description": "NVIDIA GPUs."},
+            },
+        }
+    ),
+]
 
-def _request_within_limit(resource: str) -> tuple[str, str]:
-    # The API server cannot bound the cost of string(…), or of selecting a map's key with a dot.
-    as_quantity = "(type({0}) == int ? quantity('0').add(int({0})) : quantity({0}))"
-    request, limit = (as_quantity.format(f"self.{part}[{resource!r}]") for part in ("requests", "limits"))
-    both = f"self.?requests.{resource}.hasValue() && self.?limits.{resource}.hasValue()"
-    return f"!({both}) || !{request}.isGreaterThan({limit})", f"the {resource} request must not exceed its limit"
+
+def _memory(part: str) -> str:
+    # The API server cannot bound the cost of string(…).
+    return "(type({0}) == int ? quantity('0').add(int({0})) : quantity({0}))".format(f"self.{part}.memory")
+
+
+class ResourceClaim(Manifest):
+    name: Text
+    """An entry of `resourceClaims` in the `podTemplate`."""
+    request: Text | None = None
+    """One request of that claim. By default, all."""
 
 
 class Resources(Manifest):
-    model_config = cel(_request_within_limit("cpu"), _request_within_limit("memory"))
+    model_config = cel(
+        (
+            "!(self.?requests.memory.hasValue() && self.?limits.memory.hasValue())"
+            f" || !{_memory('requests')}.isGreaterThan({_memory('limits')})",
+            "the memory request must not exceed its limit",
+        )
+    )
 
-    requests: dict[str, Quantity] | None = None
+    requests: _Amounts | None = None
     """What the scheduler reserves for each worker, such as `cpu` and `memory`."""
-    limits: dict[str, Quantity] | None = None
+    limits: _Amounts | None = None
     """The most that each worker may use. `nvidia.com/gpu` here selects the CUDA image."""
+    claims: list[ResourceClaim] | None = Field(default=None, max_length=32)
+    """Devices from dynamic resource allocation. They select the CUDA image too."""
+
+
+class PodMetadata(Manifest):
+    labels: dict[str, str] | None = None
+    """More labels. Those by which Mortise finds its pods cannot be changed."""
+    annotations: dict[str, str] | None = None
+    """The pods' annotations."""
+
+
+class PodTemplate(Manifest):
+    metadata: PodMetadata | None = None
+    """The pods' labels and annotations."""
+    spec: Annotated[dict[str, Any], WithJsonSchema(_ANY_OBJECT)] | None = None
+    """Any part of a pod's spec. Lists such as `volumes` and `containers` are merged by name, and the container named
+    `worker` is the one that runs the model."""
 
 
 class KeySelector(Manifest):

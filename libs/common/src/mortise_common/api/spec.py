@@ -3,18 +3,20 @@
 The CRD is generated from it by `scripts/crd.py`. A check in Python must never refuse what the CRD accepts.
 """
 
-import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
-from mortise_common.api.manifest import Manifest, ObjectName, Quantity, Text, cel
+from mortise_common.api.adapter import Adapter
+from mortise_common.api.canary import Canary
+from mortise_common.api.manifest import Count, Manifest, Name, ObjectName, Positive, Size, Text, cel
 from mortise_common.api.options import Options
-from mortise_common.api.pod_settings import Affinity, Resources, Toleration, Variable
+from mortise_common.api.pod_settings import GPU, Affinity, PodTemplate, Resources, Toleration, Variable
 from mortise_common.api.sampling import SamplingDefaults
 from mortise_common.api.tool_format import CustomToolFormat
+from mortise_common.api.vllm import Vllm
 
 ToolFormatName = Literal[
     "auto",
@@ -39,9 +41,6 @@ ToolFormatName = Literal[
 
 ProviderName = Literal["openai", "mistral", "vllm", "llamacpp", "tgi", "generic"]
 
-_Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
-_Positive = Annotated[int, Field(ge=1, le=2**31 - 1)]
-_Alias = Annotated[str, StringConstraints(min_length=1, max_length=253)]
 _JsonObjectText = Annotated[str, StringConstraints(pattern=r"^\s*\{[\s\S]*\}\s*$")]
 
 _BASE_URL = r"^https?://([^\s/@?#:\[\]]+|\[[0-9A-Fa-f:.]+\])(:[1-9][0-9]{0,4})?(/[^\s?#]*)?$"
@@ -52,9 +51,16 @@ _ONE_KEY = "set apiKeySecret or apiKeyVariable, not both"
 _UPSTREAM_WITH_ENGINE = "engine: upstream and the upstream field go together"
 _VLLM_WITH_ENGINE = "the vllm field needs engine: vllm"
 _NO_UPSTREAM_SCALING = "an upstream has no workers, so it takes no autoscaling"
-_OUR_VLLM_FLAGS = "args may not set host, port, uds or structured-outputs-config, on which the sidecar depends"
-# vLLM reads `_` as `-`, and `--flag.key` as a key of that flag's JSON.
-_OUR_VLLM_FLAG = r"^--(host|port|uds|structured[-_]outputs[-_]config)($|[=.])"
+_CANARY_NEEDS = "a canary needs a weight and an alias"
+_ADAPTERS_NEED_WORKERS = "an upstream takes no adapters: give each of its adapters a ModelDeployment"
+_ADAPTERS_DIFFER = "adapters must have different names"
+_OWN_QUANTIZATION = "quantization is for engine: mortise without adapters. vLLM has vllm.quantization"
+
+_LIST_BY_NAME: dict[str, Any] = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
+# By its key, as the escaped name that CEL has for this field is not found in `oldSelf`.
+_GPUS = f"int(dyn(self)[?'resources'][?'limits'][?'{GPU}'].orValue(dyn(0)))"
+_NODES = "self.?vllm.?nodes.orValue(1)"
+_PARALLELISM = "self.vllm.tensorParallelSize * self.vllm.pipelineParallelSize"
 
 
 class ModelOptions(Options):
@@ -66,13 +72,13 @@ class ModelOptions(Options):
 class Autoscaling(Manifest):
     model_config = cel(("self.minReplicas <= self.maxReplicas", _BOUNDS_IN_ORDER))
 
-    min_replicas: _Count = 1
+    min_replicas: Count = 1
     """The fewest workers. With 0, an idle model sleeps, and the gateway holds requests while it wakes."""
-    max_replicas: _Positive
+    max_replicas: Positive
     """The most workers."""
-    target_in_flight: _Positive = 16
+    target_in_flight: Positive = 16
     """Requests in flight for each worker. Above it, workers are added."""
-    scale_down_delay_seconds: _Count = 300
+    scale_down_delay_seconds: Count = 300
     """How long the load must stay low before a worker is removed."""
 
     @model_validator(mode="after")
@@ -83,8 +89,10 @@ class Autoscaling(Manifest):
 
 
 class Rollout(Manifest):
-    max_surge: _Count = 1
+    max_surge: Count = 1
     """Extra workers during a rollout. With 0, for full GPUs, workers are replaced in place, one at a time."""
+    surge_on_drain: bool | None = None
+    """When a worker's node is drained, start its successor first, and allow the eviction once that is ready."""
 
 
 class TokenSecret(Manifest):
@@ -126,7 +134,7 @@ class Upstream(Manifest):
     """Or a variable of the gateway's that holds it. Its name ends in `_KEY`."""
     images: bool | None = None
     """Whether the model reads images. By default the gateway finds out, with two small requests."""
-    timeout_seconds: _Positive = 600
+    timeout_seconds: Positive = 600
     """How long the upstream may stay silent."""
     retries: Annotated[int, Field(ge=0, le=10)] = 3
     """How often a request is sent again after a 429, a 5xx or a lost connection."""
@@ -138,38 +146,38 @@ class Upstream(Manifest):
         return self
 
 
-class Vllm(Manifest):
-    model_config = cel((f"!has(self.args) || self.args.all(arg, !arg.matches('{_OUR_VLLM_FLAG}'))", _OUR_VLLM_FLAGS))
-
-    image: str | None = Field(default=None, pattern=r"^\S+$")
-    """vLLM's image. By default, the chart's."""
-    tensor_parallel_size: _Positive = 1
-    """Each layer is split over this many GPUs."""
-    pipeline_parallel_size: _Positive = 1
-    """The layers are split into this many stages. A pod needs the product of the two sizes in GPUs."""
-    quantization: str | None = Field(default=None, pattern=r"^[a-z][a-z0-9_-]*$", max_length=64)
-    """Such as `awq`, `gptq` or `fp8`. By default, what the model's config.json says."""
-    args: list[Annotated[str, StringConstraints(max_length=4096)]] = Field(default=[], max_length=128)
-    """More arguments for `vllm serve`, one word each. They override those that the operator derives."""
-
-    @field_validator("args")
-    @classmethod
-    def _leave_our_flags(cls, args: list[str]) -> list[str]:
-        if any(re.match(_OUR_VLLM_FLAG.replace("$", r"\Z"), arg) for arg in args):
-            raise ValueError(_OUR_VLLM_FLAGS)
-        return args
-
-
 class ModelDeploymentSpec(Manifest):
     model_config = cel(
         ("!(has(self.replicas) && has(self.autoscaling))", _ONE_REPLICA_COUNT),
         ("(self.engine == 'upstream') == has(self.upstream)", _UPSTREAM_WITH_ENGINE),
         ("!has(self.vllm) || self.engine == 'vllm'", _VLLM_WITH_ENGINE),
         ("!(has(self.upstream) && has(self.autoscaling))", _NO_UPSTREAM_SCALING),
+        ("!has(self.canary) || has(self.weight) && size(self.?aliases.orValue([])) > 0", _CANARY_NEEDS),
+        ("!(has(self.upstream) && has(self.adapters))", _ADAPTERS_NEED_WORKERS),
+        ("!has(self.quantization) || self.engine == 'mortise' && !has(self.adapters)", _OWN_QUANTIZATION),
+        (
+            "!self.?prefetch.orValue(false) || has(self.cacheVolume) && !has(self.upstream)"
+            " && !self.model.startsWith('oci://') && !self.model.startsWith('/')",
+            "prefetch needs a cacheVolume, and a model on the hub or in S3",
+        ),
+        (
+            f"!self.?rollout.?surgeOnDrain.orValue(false) || {_NODES} == 1",
+            "rollout.surgeOnDrain does not work with vllm.nodes",
+        ),
+        unless_stored=[
+            (
+                f"self.engine != 'mortise' || {_GPUS} <= 1",
+                "our worker uses one GPU: ask for one, or split the model with engine: vllm",
+            ),
+            (
+                f"!has(self.vllm) || {_GPUS} == 0 || {_GPUS} * {_NODES} >= {_PARALLELISM}",
+                "too few GPUs: their limit times vllm.nodes must reach tensorParallelSize times pipelineParallelSize",
+            ),
+        ],
     )
 
     model: Text
-    """A Hugging Face Hub id, or a folder, such as one under /models with `modelVolume`."""
+    """A Hugging Face Hub id, an s3:// URL, an oci:// image, or a folder, such as one under /models."""
     revision: Text | None = None
     """The hub branch, tag or commit. By default, `main`."""
     engine: Literal["mortise", "vllm", "upstream"] = "mortise"
@@ -178,13 +186,20 @@ class ModelDeploymentSpec(Manifest):
     """Settings for `engine: vllm`."""
     upstream: Upstream | None = None
     """The server, for `engine: upstream`."""
-    fallbacks: list[_Alias] = Field(default=[], max_length=8)
+    fallbacks: list[Name] = Field(default=[], max_length=8)
     """Other models to try, in order, when this one is overloaded or cannot be reached."""
-    hold_seconds: _Count | None = None
+    hold_seconds: Count | None = None
     """How long a request may wait for a worker, instead of the gateway's own limit. With it, a request also waits
     for a node to be added, and before it goes to a fallback."""
-    aliases: list[_Alias] = Field(default=[], max_length=64)
+    aliases: list[Name] = Field(default=[], max_length=64)
     """More names that clients may send as `model`. Of two models with the same alias, the older gets it."""
+    weight: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    """Models that have the same alias and each have a weight share its requests in that proportion."""
+    canary: Canary | None = None
+    """Raise this model's share of its aliases in steps while it does as well as the others, and else take it away."""
+    adapters: list[Adapter] | None = Field(default=None, max_length=256, json_schema_extra=_LIST_BY_NAME)
+    """LoRA adapters. The list changes with no restart, and may be empty. To add or remove the field replaces the
+    workers."""
 
     tool_format: ToolFormatName = "auto"
     """How the model writes tool calls. `auto` learns it from the chat template."""
@@ -203,32 +218,38 @@ class ModelDeploymentSpec(Manifest):
 
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The type of the weights. `auto` takes the best that the device has."""
-    context_length: _Positive | None = None
+    quantization: Literal["int8", "int4"] | None = None
+    """Turn the weights into integers as our worker loads them on a CPU. By default they stay exact."""
+    context_length: Positive | None = None
     """The most tokens in a prompt and its reply together. By default, the model's own limit."""
-    max_batch_size: _Positive | None = None
+    max_batch_size: Positive | None = None
     """The most sequences that a worker runs at once."""
-    max_batch_tokens: _Positive | None = None
+    max_batch_tokens: Positive | None = None
     """The most tokens in one step of a worker."""
-    kv_cache_size: Quantity | None = None
+    kv_cache_size: Size | None = None
     """Memory for each worker's KV cache, such as `4Gi`."""
-    threads: _Positive | None = None
+    threads: Positive | None = None
     """CPU threads for each worker."""
 
-    replicas: _Count | None = None
+    replicas: Count | None = None
     """A fixed number of workers, which `kubectl scale` or an HPA may change. Without it or `autoscaling`, one."""
     autoscaling: Autoscaling | None = None
     """Scale on requests in flight. Excludes `replicas`."""
     rollout: Rollout = Rollout()
     """How workers are replaced when the spec changes."""
-    drain_seconds: _Count = 120
+    drain_seconds: Count = 120
     """How long a worker that is being removed may take to finish its requests."""
 
     hub_token_secret: TokenSecret | None = None
     """A Secret with a Hugging Face token, for gated and private models."""
+    storage_secret: ObjectName | None = None
+    """A Secret whose entries are the AWS_… variables with which s3:// URLs are read."""
     model_volume: ClaimedVolume | None = None
     """A volume with model folders, mounted read-only at /models."""
     cache_volume: ClaimedVolume | None = None
-    """A volume that keeps downloads from the hub. Without one, each new worker downloads the model."""
+    """A volume that keeps downloads. Without one, each new worker downloads the model."""
+    prefetch: bool | None = None
+    """Fill the `cacheVolume` with a Job before any worker starts. Workers then never ask the hub or S3."""
     image: str | None = Field(default=None, pattern=r"^\S+$")
     """The worker's image. By default, the chart's CPU image, or its CUDA image if `resources` asks for a GPU.
     With `engine: vllm` this is the sidecar's."""
@@ -244,6 +265,12 @@ class ModelDeploymentSpec(Manifest):
     """Rules for placing the workers."""
     runtime_class_name: ObjectName | None = None
     """The workers' RuntimeClass, such as `nvidia`."""
+    pod_template: PodTemplate | None = None
+    """Laid over the workers' pods, after the chart's `worker.podTemplate`."""
+
+    @property
+    def nodes(self) -> int:
+        return (self.vllm and self.vllm.nodes) or 1
 
     @field_validator("options", mode="before")
     @classmethod
@@ -258,6 +285,18 @@ class ModelDeploymentSpec(Manifest):
             raise ValueError(_VLLM_WITH_ENGINE)
         if self.upstream and self.autoscaling:
             raise ValueError(_NO_UPSTREAM_SCALING)
+        if self.upstream and self.adapters is not None:
+            raise ValueError(_ADAPTERS_NEED_WORKERS)
+        if self.quantization and (self.engine != "mortise" or self.adapters is not None):
+            raise ValueError(_OWN_QUANTIZATION)
+        return self
+
+    @model_validator(mode="after")
+    def _names_that_can_work(self) -> Self:
+        if self.canary and (self.weight is None or not self.aliases):
+            raise ValueError(_CANARY_NEEDS)
+        if self.adapters and len({adapter.name for adapter in self.adapters}) < len(self.adapters):
+            raise ValueError(_ADAPTERS_DIFFER)
         return self
 
     @model_validator(mode="after")
@@ -306,6 +345,8 @@ def worker_environment(spec: ModelDeploymentSpec) -> dict[str, str]:
         "MORTISE_MODEL": spec.model,
         "MORTISE_REVISION": spec.revision,
         "MORTISE_DTYPE": spec.dtype,
+        "MORTISE_QUANTIZATION": spec.quantization,
+        "MORTISE_RUNNER": None if spec.adapters is None else "reference",  # no other takes adapters
         "MORTISE_CONTEXT_LENGTH": spec.context_length,
         "MORTISE_MAX_BATCH_SIZE": spec.max_batch_size,
         "MORTISE_MAX_BATCH_TOKENS": spec.max_batch_tokens,
