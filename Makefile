@@ -8,7 +8,7 @@ TORCH ?= torch==2.13.0
 
 NATIVE := $(wildcard $(addprefix services/worker/src/mortise_worker/runners/native/*,.h .cpp))
 BIN := $(abspath $(VENV))/bin
-export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(abspath $(VENV))/llama/bin:$(abspath $(VENV))/node/bin:$(PATH)
+export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(abspath $(VENV))/servers/bin:$(abspath $(VENV))/llama/bin:$(abspath $(VENV))/node/bin:$(PATH)
 # Modules are compiled when they are first imported, as most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -26,6 +26,7 @@ test-quick: $(VENV)/installed-dev
 
 test-programs:
 	@scripts/install-redis.sh $(abspath $(VENV))/redis
+	@scripts/install-servers.sh $(abspath $(VENV))/servers
 	@scripts/install-llama.sh $(abspath $(VENV))/llama
 	@scripts/install-chromium.sh
 	@scripts/install-agents.sh $(abspath $(VENV))/node
@@ -56,6 +57,7 @@ images:
 	scripts/images.sh
 
 e2e: $(VENV)/installed-dev
+	@scripts/install-servers.sh $(abspath $(VENV))/servers
 	e2e/run $(ARGS)
 
 e2e-images: $(VENV)/installed-dev

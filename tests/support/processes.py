@@ -67,10 +67,10 @@ class Process:
 
 
 @contextmanager
-def redis_server(port=None):
+def redis_server(port=None, *flags, program="redis-server"):
     """Yields the process, whose `url` is the server's."""
     port = port or free_port()
-    with Process("redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "") as process:
+    with Process(program, "--bind", "127.0.0.1", "--port", port, "--save", "", *flags) as process:
         process.url = f"redis://127.0.0.1:{port}"
         process.wait_until(lambda: _redis_answers(process.url))
         yield process

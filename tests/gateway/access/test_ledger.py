@@ -13,7 +13,7 @@ from mortise_gateway.access.ledger import Ledger
 from tests.support.processes import redis_server
 
 ONE = {"requests": Demand(1, 1)}
-NAME = "mortise:rate:requests:shop"
+NAME = "mortise:rate:{shop}:requests"
 # So low that the buckets hardly drain during a test.
 LIMIT = 3
 

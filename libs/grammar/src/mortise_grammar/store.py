@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 from redis.exceptions import RedisError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from mortise_common.runtime.redis_client import open_redis
+from mortise_common.runtime.redis_client import RedisConnection
 from mortise_common.runtime.throttle import Throttle
 
 logger = logging.getLogger(__name__)
@@ -20,7 +19,7 @@ _PATIENCE_SECONDS = 1.0
 
 class RedisStore:
     def __init__(self, url: str) -> None:
-        self._redis = open_redis(url)
+        self._redis = RedisConnection(url)
         self._waiting: asyncio.Task[None] | None = None
         self._warnings = Throttle()
         # Commands that failed, or were skipped because Redis hangs.
@@ -41,22 +40,23 @@ class RedisStore:
     async def close(self) -> None:
         if self._waiting:
             self._waiting.cancel()
-        await self._redis.aclose()
+        await self._redis.close()
 
     async def _get(self, name: str) -> bytes | None:
-        data: bytes | None = await self._try(lambda: self._redis.getex(name, ex=_KEEP_SECONDS))
+        data: bytes | None = await self._try("getex", name)
         return data
 
     async def _put(self, name: str, data: bytes) -> None:
-        await self._try(lambda: self._redis.set(name, data, ex=_KEEP_SECONDS))
+        await self._try("set", name, data)
 
-    async def _try(self, command: Callable[[], Awaitable[Any]]) -> Any:
+    async def _try(self, command: str, *arguments: str | bytes) -> Any:
+        """Runs a command that also renews its key's time. Returns None if that fails."""
         if self._waiting and not self._waiting.done():
             self.failures += 1
             return None
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await command()
+                return await self._redis.command(command, *arguments, ex=_KEEP_SECONDS)
         except (RedisError, OSError) as error:
             self.failures += 1
             if isinstance(error, TimeoutError | RedisTimeoutError) and (not self._waiting or self._waiting.done()):
@@ -73,6 +73,6 @@ class RedisStore:
         while True:
             with suppress(RedisError, OSError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
-                    await self._redis.ping()
+                    await self._redis.command("ping")
                 return
             await asyncio.sleep(_PATIENCE_SECONDS)

@@ -2,6 +2,7 @@
 
 A bucket holds a minute's allowance and drains evenly, so there is no window at whose edge twice the limit gets through.
 It may overflow, when a reply turns out longer than was reserved: the key then waits until the debt has drained.
+A daily budget does not drain, and is emptied at midnight UTC.
 """
 
 import math
@@ -9,6 +10,9 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+DAILY = "daily-tokens"
+_DAY_SECONDS = 86_400
 
 
 class Demand(NamedTuple):
@@ -44,6 +48,18 @@ class Bucket:
         return max(0.0, self.used + needed - self.limit) * 60 / self.limit
 
 
+class DailyBucket(Bucket):
+    @property
+    def used(self) -> float:
+        return self._level if self._at // _DAY_SECONDS >= time.time() // _DAY_SECONDS else 0.0
+
+    def set(self, used: float) -> None:
+        self._level, self._at = max(0.0, used), time.time()
+
+    def seconds_until_room(self, needed: int) -> float:
+        return _DAY_SECONDS - time.time() % _DAY_SECONDS if self.used + needed > self.limit else 0.0
+
+
 @dataclass(eq=False)
 class Account:
     """The buckets of the keys that have one name."""
@@ -54,7 +70,10 @@ class Account:
     ahead_of_redis: bool = False
 
     def set_limits(self, rates: Mapping[str, int]) -> None:
-        self.buckets = {kind: self.buckets.get(kind) or Bucket(limit) for kind, limit in rates.items()}
+        self.buckets = {
+            kind: self.buckets.get(kind) or (DailyBucket if kind == DAILY else Bucket)(limit)
+            for kind, limit in rates.items()
+        }
         for kind, bucket in self.buckets.items():
             bucket.limit = rates[kind]
 
@@ -81,10 +100,9 @@ class Account:
         """Returns OpenAI's rate limit headers. The reset is the time until the whole allowance is back."""
         headers = {}
         for kind, bucket in self.buckets.items():
-            used = bucket.used
             headers[f"x-ratelimit-limit-{kind}"] = str(bucket.limit)
-            headers[f"x-ratelimit-remaining-{kind}"] = str(max(0, math.floor(bucket.limit - used)))
-            headers[f"x-ratelimit-reset-{kind}"] = duration(used * 60 / bucket.limit)
+            headers[f"x-ratelimit-remaining-{kind}"] = str(max(0, math.floor(bucket.limit - bucket.used)))
+            headers[f"x-ratelimit-reset-{kind}"] = duration(bucket.seconds_until_room(bucket.limit))
         return headers
 
 
@@ -94,4 +112,6 @@ def duration(seconds: float) -> str:
     if 0 < milliseconds < 1000:
         return f"{milliseconds}ms"
     minutes, rest = divmod(milliseconds, 60_000)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60}m{rest / 1000:g}s"
     return f"{minutes}m{rest / 1000:g}s" if minutes else f"{rest / 1000:g}s"

@@ -1,7 +1,9 @@
 """Reads the file of API keys. An error gives a line and a field, and never what was written there."""
 
+import logging
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +13,15 @@ from mortise_common.api.manifest import Manifest
 from mortise_common.documents import Document, FileError, likely, parse_documents, read_text
 from mortise_common.documents.fields import validated
 
+log = logging.getLogger(__name__)
+
 KeyFiles = dict[Path, str]
 
 # What a mounted Secret may hold: the list, or a single key and nothing else.
 _LIST, _BARE_KEY = "keys.yaml", "api-key"
-_FIELDS = ("name", "key", "models", "requestsPerMinute", "tokensPerMinute")
+# The chart's list, for keys that are in a Secret of the user's own. An entry's key is the file key-NAME beside it.
+_SETTINGS, _OWN_FILE = "named-keys.yaml", "key-"
+_FIELDS = ("name", "key", "models", "requestsPerMinute", "tokensPerMinute", "tokensPerDay", "priority")
 _SHAPE = "it must have a list under `keys:`, with `key:` in each entry"
 _UNREADABLE = "not valid YAML. Check the indentation, give each field once, and put a key with punctuation in quotes"
 
@@ -49,6 +55,8 @@ class KeyEntry(Manifest):
     models: list[_Text] | None = None
     requests_per_minute: _Rate | None = None
     tokens_per_minute: _Rate | None = None
+    tokens_per_day: _Rate | None = None
+    priority: Annotated[int, Field(ge=-100, le=100), BeforeValidator(_in_digits)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -65,21 +73,37 @@ class _KeyList(Manifest):
 def read_files(path: Path) -> KeyFiles:
     if not os.path.isdir(path):  # noqa: PTH112 - Path's own raises where it may not look, and reading says that better
         return {path: read_text(path)}
-    if not (present := [path / name for name in (_BARE_KEY, _LIST) if (path / name).exists()]):
+    if not (present := [path / name for name in (_BARE_KEY, _LIST, _SETTINGS) if (path / name).exists()]):
         raise FileError(str(path), None, f"the folder has neither {_LIST} nor {_BARE_KEY}")
+    if path / _SETTINGS in present:
+        present += sorted(path.glob(f"{_OWN_FILE}*"))
     return {file: read_text(file) for file in present}
 
 
 def entries_of(files: KeyFiles) -> list[KeyEntry]:
     entries = []
     for file, text in files.items():
-        entries += _bare(file, text) if file.name == _BARE_KEY else _listed(file, text)
+        if file.name == _BARE_KEY:
+            entries.append(KeyEntry(name="default", key=_bare(file, text)))
+        elif file.name == _SETTINGS:
+            entries += _joined(file, files)
+        elif not (file.name.startswith(_OWN_FILE) and file.with_name(_SETTINGS) in files):
+            entries += _listed(file, text)
     return entries
 
 
-def _bare(file: Path, text: str) -> list[KeyEntry]:
+def _joined(settings: Path, files: KeyFiles) -> Iterator[KeyEntry]:
+    """Gives each name's settings its key. A name with no key is left out, so that to delete a key revokes it."""
+    for name, fields in _parse(settings, files[settings]).value.items():
+        if (file := settings.with_name(_OWN_FILE + name)) in files:
+            yield KeyEntry.model_validate(fields | {"name": name, "key": _bare(file, files[file])})
+        else:
+            log.warning("The key %s is not in force, as there is no %s.", name, file)
+
+
+def _bare(file: Path, text: str) -> str:
     try:
-        return [KeyEntry(name="default", key=_sendable(text.strip()))]
+        return _sendable(text.strip())
     except ValueError:
         raise FileError(str(file), None, "it must hold one key, in ASCII and without spaces") from None
 
@@ -101,8 +125,8 @@ def _listed(file: Path, text: str) -> list[KeyEntry]:
     return entries
 
 
-def _rates(entry: KeyEntry) -> tuple[int | None, int | None]:
-    return entry.requests_per_minute, entry.tokens_per_minute
+def _rates(entry: KeyEntry) -> tuple[int | None, ...]:
+    return entry.requests_per_minute, entry.tokens_per_minute, entry.tokens_per_day, entry.priority or 0
 
 
 def _parse(file: Path, text: str) -> Document:

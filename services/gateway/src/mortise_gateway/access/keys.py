@@ -12,9 +12,12 @@ from pathlib import Path
 from mortise_common.documents import FileError
 from mortise_common.errors import AuthenticationError
 from mortise_common.fairness import salt_for
+from mortise_gateway.access.buckets import DAILY
 from mortise_gateway.access.key_file import KeyEntry, KeyFiles, entries_of, read_files
 
 log = logging.getLogger(__name__)
+
+TOKEN_KINDS = ("tokens", DAILY)
 
 _POLL_SECONDS = 1
 # A file that is still being written may parse, and lack a key's last characters or its limits.
@@ -28,9 +31,14 @@ class Key:
     name: str
     cache_salt: str = field(default="", repr=False)
     models: frozenset[str] | None = None
-    # A minute's "requests" and "tokens", where they are limited.
+    # A minute's "requests" and "tokens", and a day's tokens, where they are limited.
     rates: Mapping[str, int] = field(default_factory=dict)
     secret: bytes = field(default=b"", repr=False)
+    priority: int = 0
+
+    @property
+    def limits_tokens(self) -> bool:
+        return not self.rates.keys().isdisjoint(TOKEN_KINDS)
 
 
 ANYONE = Key("")
@@ -101,7 +109,7 @@ class Keyring:
 
 def _key(entry: KeyEntry) -> Key:
     secret = entry.key.encode(errors="surrogateescape")
-    rates = {"requests": entry.requests_per_minute, "tokens": entry.tokens_per_minute}
+    rates = {"requests": entry.requests_per_minute, "tokens": entry.tokens_per_minute, DAILY: entry.tokens_per_day}
     name = entry.name or f"key-{_derived(secret, b'name')[:12]}"
     return Key(
         name=name,
@@ -109,6 +117,7 @@ def _key(entry: KeyEntry) -> Key:
         models=None if entry.models is None else frozenset(entry.models),
         rates={kind: limit for kind, limit in rates.items() if limit},
         secret=secret,
+        priority=entry.priority or 0,
     )
 
 

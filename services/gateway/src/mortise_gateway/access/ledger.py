@@ -9,10 +9,11 @@ import json
 import logging
 import time
 from typing import NamedTuple
+from urllib.parse import quote
 
-from mortise_common.runtime.redis_client import open_redis
+from mortise_common.runtime.redis_client import RedisConnection
 from mortise_common.runtime.throttle import Throttle
-from mortise_gateway.access.buckets import Account, Demand, Demands
+from mortise_gateway.access.buckets import DAILY, Account, Demand, Demands
 from mortise_gateway.telemetry.metrics import REDIS_ERRORS
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,11 @@ for i, bucket in ipairs(buckets) do
   local stored = redis.pcall('GET', KEYS[i])
   local state, level, at, sum = string.match(type(stored) == 'string' and stored or '', '^((%S+) (%d+)) (%x+)$')
   if state and sum == redis.sha1hex(KEYS[i] .. state) then
-    level = math.max(0, level - math.max(0, now - at) * bucket.limit / 60000)
+    if not bucket.daily then
+      level = math.max(0, level - math.max(0, now - at) * bucket.limit / 60000)
+    elseif math.floor(now / 86400000) > math.floor(at / 86400000) then
+      level = 0
+    end
     bucket.used = math.max(0, level + bucket.unsent, bucket.ahead and bucket.used or 0)
   end
   fits = fits and (bucket.needed == 0 or bucket.used + bucket.needed <= bucket.limit)
@@ -40,7 +45,7 @@ end
 for i, bucket in ipairs(buckets) do
   local used = bucket.used + (fits and bucket.taken or 0)
   local state = string.format('%.6f %.0f', used, now)
-  local seconds = string.format('%.0f', 120 + 60 * used / bucket.limit)
+  local seconds = string.format('%.0f', bucket.daily and 86400 or 120 + 60 * used / bucket.limit)
   redis.call('SET', KEYS[i], state .. ' ' .. redis.sha1hex(KEYS[i] .. state), 'EX', seconds)
   answer[i] = string.format('%.6f', used)
 end
@@ -57,7 +62,7 @@ class _Update(NamedTuple):
 
 class Ledger:
     def __init__(self, url: str) -> None:
-        self._redis = open_redis(url)
+        self._redis = RedisConnection(url)
         # Redis answered last time, and soon enough to be waited for.
         self.responsive = False
         self._waiting: list[_Update] = []
@@ -98,7 +103,7 @@ class Ledger:
                     self._due.clear()
                     await self._due.wait()
         finally:
-            await self._redis.aclose()
+            await self._redis.close()
 
     async def _round_trip(self) -> bool:
         updates = [update for update in self._waiting if update.verdict and not update.verdict.done()]
@@ -123,13 +128,15 @@ class Ledger:
 
     async def _send(self, updates: list[_Update]) -> None:
         if not updates:
-            await self._redis.ping()
+            await self._redis.command("ping")
             return
-        pipeline = self._redis.pipeline(transaction=False)
+        pipeline = (await self._redis.client()).pipeline(transaction=False)
         kinds = [list(update.account.buckets) for update in updates]
         for update in updates:
-            names = [f"mortise:rate:{kind}:{update.account.name}" for kind in update.account.buckets]
-            pipeline.eval(_SCRIPT, len(names), *names, _take_unsent(update))
+            # The braces keep an account's buckets on one node of a cluster. A name's own braces could break that.
+            tag = quote(update.account.name, errors="replace")
+            names = [f"mortise:rate:{{{tag}}}:{kind}" for kind in update.account.buckets]
+            pipeline.execute_command("EVAL", _SCRIPT, len(names), *names, _take_unsent(update))
         for update, its_kinds, (fits, levels) in zip(updates, kinds, await pipeline.execute(), strict=True):
             account = update.account
             for kind, level in zip(its_kinds, levels, strict=True):
@@ -151,7 +158,7 @@ def _take_unsent(update: _Update) -> str:
     account, described = update.account, []
     for kind, bucket in account.buckets.items():
         known = {"limit": bucket.limit, "used": bucket.used, "unsent": bucket.unsent, "ahead": account.ahead_of_redis}
-        described.append(known | update.demands.get(kind, _NOTHING)._asdict())
+        described.append(known | {"daily": kind == DAILY} | update.demands.get(kind, _NOTHING)._asdict())
         bucket.unsent = 0.0
     account.ahead_of_redis = False
     return json.dumps(described)

@@ -1,4 +1,4 @@
-"""Holds keys to their requests and tokens a minute.
+"""Holds keys to their requests and tokens a minute, and to their tokens a day.
 
 A request reserves its tokens as it comes in, so that many at once cannot each pass the same check. The reservation
 grows with a reply that outruns it, and is corrected to the true count at the end, whichever way the request ends.
@@ -7,12 +7,12 @@ grows with a reply that outruns it, and is corrected to the true count at the en
 import math
 
 from mortise_common.errors import RateLimitError
-from mortise_gateway.access.buckets import Account, Demand, Demands, duration
-from mortise_gateway.access.keys import Key
+from mortise_gateway.access.buckets import DAILY, Account, Demand, Demands, duration
+from mortise_gateway.access.keys import TOKEN_KINDS, Key
 from mortise_gateway.access.ledger import Ledger
 from mortise_gateway.generation.estimates import RESERVED_TOKENS
 
-_UNITS = {"requests": "requests per min (RPM)", "tokens": "tokens per min (TPM)"}
+_UNITS = {"requests": "requests per min (RPM)", "tokens": "tokens per min (TPM)", DAILY: "tokens per day (TPD)"}
 
 
 class RateLimiter:
@@ -41,17 +41,18 @@ class Reservation:
         A large `max_tokens` counts as none. Agents send tens of thousands as a matter of course, and use a few hundred.
         """
         demands = {"requests": Demand(1, 1)}
-        if prompt is not None and (bucket := self.account.buckets.get("tokens")):
+        if prompt is not None:
             self._prompt_tokens, self._step = prompt, choices * RESERVED_TOKENS
             budget = max_tokens if max_tokens and max_tokens <= RESERVED_TOKENS else None
             needed = prompt + choices * (budget or 1)
-            if needed > bucket.limit:
-                raise RateLimitError(
-                    f"Request too large for the key {self.account.name!r} on {_UNITS['tokens']}: Limit {bucket.limit}, "
-                    f"Requested {needed}. Shorten the prompt, or lower max_tokens or n.",
-                    "tokens",
-                )
-            demands["tokens"] = Demand(needed, needed if budget else prompt + self._step)
+            for kind, bucket in self.account.buckets.items():
+                if kind in TOKEN_KINDS and needed > bucket.limit:
+                    raise RateLimitError(
+                        f"Request too large for the key {self.account.name!r} on {_UNITS[kind]}: Limit {bucket.limit}, "
+                        f"Requested {needed}. Shorten the prompt, or lower max_tokens or n.",
+                        "tokens",
+                    )
+            demands |= dict.fromkeys(TOKEN_KINDS, Demand(needed, needed if budget else prompt + self._step))
         if not (await self._ledger.take(self.account, demands) if self._ledger else self.account.take(demands)):
             raise self._refusal(demands)
         self._reserved = demands["tokens"].taken if "tokens" in demands else 0
@@ -63,13 +64,13 @@ class Reservation:
 
     def settle(self, *, refused: bool) -> None:
         """Settles the count. A prompt that no backend has counted is estimated, as when a client left in a prefill."""
-        if "tokens" in self.account.buckets:
-            self._adjust_to(self._spent or (0 if refused else self._prompt_tokens))
+        self._adjust_to(self._spent or (0 if refused else self._prompt_tokens))
 
     def _adjust_to(self, tokens: int) -> None:
         more, self._reserved = tokens - self._reserved, tokens
         if more:
-            self.account.add("tokens", more)
+            for kind in TOKEN_KINDS:
+                self.account.add(kind, more)
             if self._ledger:
                 self._ledger.report(self.account)
 
@@ -81,6 +82,6 @@ class Reservation:
             f"Rate limit reached for the key {self.account.name!r} on {_UNITS[kind]}: Limit {bucket.limit}, "
             f"Used {math.ceil(bucket.used)}, Requested {demands[kind].needed}. "
             f"Please try again in {duration(seconds)}.",
-            kind,
+            "tokens" if kind == DAILY else kind,
             seconds,
         )

@@ -10,14 +10,15 @@ from itertools import chain
 from typing import Any
 
 from mortise_common.errors import UnavailableError
-from mortise_common.runtime.redis_client import open_redis
+from mortise_common.runtime.redis_client import RedisConnection
 from mortise_common.runtime.throttle import Throttle
 from mortise_gateway.storage.store import Entry, Store, size_of
 from mortise_gateway.telemetry.metrics import REDIS_ERRORS
 
 log = logging.getLogger(__name__)
 
-_PREFIX = "mortise:responses:v1:"
+# The braces keep all keys on one node of a cluster, as the script needs.
+_PREFIX = "mortise:{responses}:v1:"
 _PATIENCE_SECONDS = 2
 # After a failure, replies go out unstored for this long, so that they do not all wait for a Redis that is frozen.
 _BACKOFF_SECONDS = 2
@@ -26,8 +27,8 @@ _BACKOFF_SECONDS = 2
 class RedisStore(Store):
     def __init__(self, url: str, seconds: int, size: int) -> None:
         super().__init__(seconds, size)
-        self._redis = open_redis(url)
-        self._script = self._redis.register_script(files(__package__).joinpath("store.lua").read_text("utf-8"))
+        self._redis = RedisConnection(url)
+        self._script = files(__package__).joinpath("store.lua").read_text("utf-8")
         self._backoff_until = 0.0
         self._warnings = Throttle()
 
@@ -46,13 +47,15 @@ class RedisStore(Store):
         return bool(await self._run("delete", owner, name))
 
     async def close(self) -> None:
-        await self._redis.aclose()
+        await self._redis.close()
 
     async def _run(self, operation: str, owner: str, *arguments: Any) -> Any:
         digest = hashlib.sha256(owner.encode()).hexdigest()[:32]
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await self._script(args=[operation, _PREFIX, digest, self.seconds, *arguments])
+                return await self._redis.command(
+                    "eval", self._script, 1, _PREFIX, operation, digest, self.seconds, *arguments
+                )
         except Exception as error:  # whatever answers there, and however
             self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
             REDIS_ERRORS.inc()

@@ -1,6 +1,6 @@
 -- The store of responses in Redis. Each entry is a hash. Each owner has an index of its entries by last use, whose
 -- members are "NAME SIZE", and one more sorted set has the bytes that each owner holds.
-local operation, prefix, owner, seconds = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
+local operation, prefix, owner, seconds = ARGV[1], KEYS[1], ARGV[2], tonumber(ARGV[3])
 local totals = prefix .. 'totals'
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
@@ -56,18 +56,18 @@ if not is_sorted_set(index_of(owner)) then redis.call('ZREM', totals, owner) end
 
 if operation == 'get' then
   local found = {}
-  for i = 6, #ARGV do
+  for i = 5, #ARGV do
     local size = field(ARGV[i], 'size')
     if tonumber(size or '') then use(ARGV[i], size) end
-    found[i - 5] = field(ARGV[i], ARGV[5])
+    found[i - 4] = field(ARGV[i], ARGV[4])
   end
   return found
 elseif operation == 'delete' then
-  return drop(owner, ARGV[5] .. ' ' .. (tonumber(field(ARGV[5], 'size') or '') or 0))
+  return drop(owner, ARGV[4] .. ' ' .. (tonumber(field(ARGV[4], 'size') or '') or 0))
 end
 
 -- Grammars and rate counts keep three quarters of Redis's memory, whatever size was asked for.
-local bound, name, size = tonumber(ARGV[5]), ARGV[6], ARGV[7]
+local bound, name, size = tonumber(ARGV[4]), ARGV[5], ARGV[6]
 local memory = redis.pcall('INFO', 'memory')
 local most = tonumber(type(memory) == 'string' and string.match(memory, '\nmaxmemory:(%d+)') or 0)
 if most > 0 then bound = math.min(bound, most / 4) end
@@ -75,7 +75,7 @@ if tonumber(size) > bound / 4 then return 0 end
 for _, member in ipairs(redis.call('ZRANGEBYSCORE', index_of(owner), 0, now - seconds, 'LIMIT', 0, 256)) do
   drop(owner, member)
 end
-redis.call('HSET', entry_of(owner, name), 'size', size, unpack(ARGV, 8))
+redis.call('HSET', entry_of(owner, name), 'size', size, unpack(ARGV, 7))
 use(name, size)
 evict_beyond(bound)
 return redis.call('EXISTS', entry_of(owner, name))
