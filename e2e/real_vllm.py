@@ -28,15 +28,16 @@ SPEC = ModelDeploymentSpec.model_validate(
     }
 )
 # Even when eager, vLLM compiles parts of its sampler on first use, which on a small machine outlasts its watchdog.
-VARIABLES = {"VLLM_HOST_IP": "127.0.0.1", "TORCH_COMPILE_DISABLE": "1"}
+VARIABLES = {"TORCH_COMPILE_DISABLE": "1"}
 TESTS = ["tests/sidecar/test_replies.py", "tests/system/test_recorded.py::test_case"]
 
 
 @contextmanager
 def started(program, spec=SPEC):
     port = free_port()
+    variables = VARIABLES | {name: value for name, value in vllm.environment(spec).items() if name.startswith("VLLM_")}
     print("Starting vLLM, which takes minutes on a small machine.", flush=True)
-    with Process(program, "serve", *vllm.arguments(spec, IMAGE, port), env=VARIABLES) as server:
+    with Process(program, "serve", *vllm.arguments(spec, IMAGE, port), env=variables) as server:
         server.wait_until(lambda: "startup complete" in server.output, seconds=1800)
         server.wait_until(lambda: subprocess.run(vllm.health_check(port), capture_output=True).returncode == 0)
         yield f"http://127.0.0.1:{port}"

@@ -87,3 +87,33 @@ def test_giving_way_changes_no_reply_and_loses_no_page(tiny, requests, pages, pl
     assert all(sum(len(chunk.tokens) for chunk in each) <= max_batch_tokens for each in rig.steps)
     for reply, prompt, max_tokens, sampling in asked:
         assert reply.ids == Rig(tiny).generate(prompt, max_tokens, sampling=sampling).ids
+
+
+def test_a_higher_priority_takes_the_whole_batch_and_the_lower_goes_on_afterwards(tiny):
+    rig = Rig(tiny, max_batch_size=4)
+    alone = [rig.submit(random_tokens(1, seed), 30, sampling=ENDLESS) for seed in range(4)]
+    rig.drain()
+    batch = [
+        rig.submit(random_tokens(1, seed), 30, sampling=ENDLESS, cache_salt="batch", priority=-1) for seed in range(4)
+    ]
+    step(rig, 2)
+
+    flood(rig, 6, max_tokens=10, salt="chat")
+    step(rig, 5)
+
+    assert {each.request.cache_salt for each in rig.scheduler.running} == {"chat"}
+    rig.drain()
+    assert [reply.ids for reply in batch] == [reply.ids for reply in alone]
+
+
+def test_a_long_prompt_of_lower_priority_does_not_delay_a_first_token(tiny):
+    rig = Rig(tiny, max_batch_tokens=32)
+    batch = rig.submit(random_tokens(200, 0), 2, cache_salt="batch", priority=-1)
+    step(rig, 2)
+
+    (chat,) = flood(rig, 1, prompt_tokens=20, max_tokens=2, salt="chat")
+    step(rig, 1)
+
+    assert len(chat.ids) == 1
+    step(rig, 6)
+    assert batch.ids, "what it had computed was lost"

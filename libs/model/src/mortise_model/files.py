@@ -1,4 +1,4 @@
-"""Finds a model's files in a folder, in the Hugging Face cache or on the hub, and downloads only what is read."""
+"""Finds a model's files in a folder, in the cache, on the hub or in S3, and downloads only what is read."""
 
 import json
 import logging
@@ -9,6 +9,7 @@ from typing import Any
 from huggingface_hub import HfApi, errors, hf_hub_download, try_to_load_from_cache
 
 from mortise_common.errors import ModelNotFoundError, StartupError, UnsupportedModelError
+from mortise_model import s3
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +17,7 @@ _HUB_TIMEOUT_SECONDS = 10
 # By the ending of a file that a model has in the place of config.json.
 _INSTEAD_OF_CONFIG = {
     ".gguf": ", only GGUF: serve it with llama.cpp's llama-server, and give that to --upstream",
-    "adapter_config.json": ", as it is an adapter: merge it into its base model first",
+    "adapter_config.json": ", as it is an adapter: serve its base model, and give it to --adapter or `adapters`",
     "params.json": ", only Mistral's params.json: run `vllm serve $model`, and give that to --upstream",
 }
 
@@ -26,18 +27,33 @@ class GgufOnlyError(ModelNotFoundError):
 
 
 class ModelFiles:
-    def __init__(self, source: str, revision: str | None = None) -> None:
+    def __init__(self, source: str, revision: str | None = None, *, config: str = "config.json") -> None:
+        """Finds the files. `config` is the one that they must have."""
         self.source = source
         self._revision = revision
+        self._config = config
+        self._bucket: s3.S3Folder | None = None
         # What the hub has and the cache may lack. Empty for a folder, and when the hub does not answer.
         self._remote: set[str] = set()
         path = Path(source).expanduser()
-        if path.is_dir():
+        if source.startswith(s3.SCHEME):
+            self._bucket = s3.S3Folder(source)
+            self._folder, self._remote = self._bucket.copy, self._bucket.names
+        elif source.startswith("oci://"):
+            raise ModelNotFoundError(
+                f"{source} is an image, which only a ModelDeployment's `model` in a cluster can be"
+            )
+        elif path.is_dir():
             self._folder = path
         elif path.exists() or source.startswith(("/", ".", "~")):
             raise ModelNotFoundError(f"the model {source} is not a folder")
         else:
             self._folder = self._find_snapshot()
+
+    @property
+    def folder(self) -> Path:
+        """The folder of the files that have been downloaded."""
+        return self._folder
 
     def has(self, name: str) -> bool:
         """Says whether the model has this file, without downloading it."""
@@ -52,7 +68,9 @@ class ModelFiles:
 
     def ending_in(self, suffix: str) -> list[str]:
         """Names the model's files that end so, without downloading them."""
-        return sorted(name for name in {*self._remote, *_names_in(self._folder)} if name.endswith(suffix))
+        return sorted(
+            name for name in {*self._remote, *(path.name for path in self._folder.glob("*"))} if name.endswith(suffix)
+        )
 
     def read_text(self, name: str) -> str:
         """Reads a text file. A file that the model does not have counts as empty."""
@@ -63,8 +81,8 @@ class ModelFiles:
 
     def require_config(self) -> None:
         """Refuses a model that has no config.json, and says what it has instead."""
-        if not self.has("config.json"):
-            raise _without_config(self.source, self.ending_in(""))
+        if not self.has(self._config):
+            raise self._without_config(self.ending_in(""))
 
     def read_json(self, name: str) -> dict[str, Any]:
         """Reads a JSON object. A file that the model does not have counts as empty."""
@@ -80,7 +98,7 @@ class ModelFiles:
 
     def _find_snapshot(self) -> Path:
         try:
-            cached = try_to_load_from_cache(self.source, "config.json", revision=self._revision)
+            cached = try_to_load_from_cache(self.source, self._config, revision=self._revision)
         except errors.HFValidationError:
             raise ModelNotFoundError(f"the model {self.source!r} is neither a folder nor a hub id") from None
         snapshot = Path(cached).parent if isinstance(cached, str) else None
@@ -93,11 +111,11 @@ class ModelFiles:
             return snapshot
 
         remote = {file.rfilename for file in info.siblings or []}
-        if "config.json" not in remote:
-            raise _without_config(self.source, remote)
+        if self._config not in remote:
+            raise self._without_config(remote)
         if snapshot is None or snapshot.name != info.sha:
             try:
-                snapshot = self._download("config.json").parent
+                snapshot = self._download(self._config).parent
             except StartupError as error:
                 if snapshot is None:
                     raise
@@ -109,6 +127,8 @@ class ModelFiles:
     def _download(self, name: str) -> Path:
         if name.endswith(".safetensors"):
             logger.info("Downloading %s of %s.", name, self.source)
+        if self._bucket:
+            return self._bucket.download(name)
         try:
             return Path(hf_hub_download(self.source, name, revision=self._revision))
         except Exception as error:
@@ -131,15 +151,12 @@ class ModelFiles:
             return ModelNotFoundError(f"the model {self.source} is not in the cache, and HF_HUB_OFFLINE is set")
         return StartupError(f"cannot download {self.source}: {one_line(error)}")
 
-
-def _names_in(folder: Path) -> list[str]:
-    return [path.name for path in folder.iterdir()]
-
-
-def _without_config(source: str, names: Collection[str]) -> ModelNotFoundError:
-    hints = (hint for ending, hint in _INSTEAD_OF_CONFIG.items() if any(name.endswith(ending) for name in names))
-    kind = GgufOnlyError if any(name.endswith(".gguf") for name in names) else ModelNotFoundError
-    return kind(f"the model {source} has no config.json{next(hints, '')}".replace("$model", source))
+    def _without_config(self, names: Collection[str]) -> ModelNotFoundError:
+        if self._config != "config.json":
+            return ModelNotFoundError(f"{self.source} has no {self._config}")
+        hints = (hint for ending, hint in _INSTEAD_OF_CONFIG.items() if any(name.endswith(ending) for name in names))
+        kind = GgufOnlyError if any(name.endswith(".gguf") for name in names) else ModelNotFoundError
+        return kind(f"the model {self.source} has no config.json{next(hints, '')}".replace("$model", self.source))
 
 
 def one_line(error: Exception) -> str:

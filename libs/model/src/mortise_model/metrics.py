@@ -9,7 +9,8 @@ from mortise_common.telemetry import tracing
 from mortise_proto.v2.worker_pb2 import FINISH_REASON_LENGTH, GenerateRequest, GenerateResponse
 
 _TOKENS = Counter("mortise_worker_tokens", "Tokens read and written.", ["type"])
-_PROMPT, _CACHED, _SAMPLED, _FORCED = map(_TOKENS.labels, ("prompt", "cached", "sampled", "forced"))
+_TYPES = ("prompt", "cached", "repeated", "sampled", "forced")
+_PROMPT, _CACHED, _REPEATED, _SAMPLED, _FORCED = map(_TOKENS.labels, _TYPES)
 
 
 def requests_by_state(counts: Mapping[str, int]) -> Metric:
@@ -30,8 +31,12 @@ class TokenCount:
     def add(self, message: GenerateResponse) -> None:
         if message.HasField("start"):
             self._cached = message.start.cached_tokens
-            _PROMPT.inc(len(self._request.prompt_tokens))
-            _CACHED.inc(self._cached)
+            prompt = len(self._request.prompt_tokens) + message.start.image_tokens
+            if self._request.repeats_prompt:
+                _REPEATED.inc(prompt)
+            else:
+                _PROMPT.inc(prompt)
+                _CACHED.inc(self._cached)
         if forced := sum(message.forced):
             _FORCED.inc(forced)
         _SAMPLED.inc(len(message.tokens) - forced)

@@ -18,6 +18,7 @@ from mortise_common.errors import (
 from mortise_common.telemetry import tracing
 from mortise_grammar.matchers import GrammarError
 from mortise_grammar.vocabulary import Vocabulary
+from mortise_model.adapters import AdapterMissingError, Adapters
 from mortise_model.metrics import TokenCount
 from mortise_model.reply import FinishReason, Token
 from mortise_model.templates import join_templates
@@ -27,6 +28,7 @@ from mortise_proto.v2 import worker_pb2_grpc
 from mortise_proto.v2.model_pb2 import Tokenizer
 
 _STATUSES: list[tuple[type[Exception], grpc.StatusCode]] = [
+    (AdapterMissingError, grpc.StatusCode.FAILED_PRECONDITION),
     (ContextLengthError, grpc.StatusCode.OUT_OF_RANGE),
     (InvalidRequestError, grpc.StatusCode.INVALID_ARGUMENT),
     (OverloadedError, grpc.StatusCode.RESOURCE_EXHAUSTED),
@@ -42,10 +44,13 @@ _MOST_DETAIL = 600
 class ModelServicer(worker_pb2_grpc.WorkerServicer, ABC):
     """Checks each call, counts its tokens and turns errors into statuses. A subclass generates the replies."""
 
-    def __init__(self, unready: str) -> None:
+    def __init__(self, unready: str, fingerprint: str) -> None:
         # While there is no description, calls get UNAVAILABLE with the message `unready`.
         self.description: wire.ModelDescription | None = None
+        # None if what runs the model takes none.
+        self.adapters: Adapters[Any] | None = None
         self._unready = unready
+        self._fingerprint = fingerprint
 
     @abstractmethod
     def messages(self, request: wire.GenerateRequest) -> AsyncGenerator[wire.GenerateResponse]:
@@ -66,6 +71,8 @@ class ModelServicer(worker_pb2_grpc.WorkerServicer, ABC):
                 async with aclosing(self.messages(request)) as messages:
                     async for message in messages:
                         count.add(message)
+                        if message.HasField("start"):
+                            message.start.fingerprint = self._fingerprint
                         # Written rather than yielded: gRPC leaves a cancelled generator for the collector to close.
                         await context.write(message)
             finally:
@@ -74,6 +81,21 @@ class ModelServicer(worker_pb2_grpc.WorkerServicer, ABC):
     async def Pool(self, request: wire.PoolRequest, context: Any) -> wire.PoolResponse:  # noqa: N802
         async with self._serving(request.model_digest, context):
             return await self.pooled(request)
+
+    async def SetAdapters(self, request: wire.SetAdaptersRequest, context: Any) -> wire.SetAdaptersResponse:  # noqa: N802
+        await self._description_or_abort(context)
+        if self.adapters is None:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, "this worker takes no adapters")
+        assert self.adapters
+        return self.adapters.set(request)
+
+    def adapter_of(self, request: wire.GenerateRequest) -> Any:
+        """Returns the loaded adapter that a request names, or None if it is for the model itself."""
+        if not request.adapter:
+            return None
+        if self.adapters and request.adapter in self.adapters.loaded:
+            return self.adapters.loaded[request.adapter]
+        raise AdapterMissingError("the adapter is not loaded")
 
     @asynccontextmanager
     async def _serving(self, digest: str, context: Any) -> AsyncIterator[None]:

@@ -29,7 +29,7 @@ class WorkerStub:
     """Tokens in, tokens out. Failures are gRPC statuses:
     INVALID_ARGUMENT     the request can never run here
     OUT_OF_RANGE         its prompt does not fit the context
-    FAILED_PRECONDITION  it was built for another model digest
+    FAILED_PRECONDITION  it was built for another model digest, or for an adapter that is not loaded
     RESOURCE_EXHAUSTED   the queue is full
     UNAVAILABLE          the worker is starting or draining
     ABORTED              the grammar failed in mid-reply
@@ -56,13 +56,18 @@ class WorkerStub:
                 request_serializer=mortise__proto_dot_v2_dot_worker__pb2.PoolRequest.SerializeToString,
                 response_deserializer=mortise__proto_dot_v2_dot_worker__pb2.PoolResponse.FromString,
                 _registered_method=True)
+        self.SetAdapters = channel.unary_unary(
+                '/mortise.v2.Worker/SetAdapters',
+                request_serializer=mortise__proto_dot_v2_dot_worker__pb2.SetAdaptersRequest.SerializeToString,
+                response_deserializer=mortise__proto_dot_v2_dot_worker__pb2.SetAdaptersResponse.FromString,
+                _registered_method=True)
 
 
 class WorkerServicer:
     """Tokens in, tokens out. Failures are gRPC statuses:
     INVALID_ARGUMENT     the request can never run here
     OUT_OF_RANGE         its prompt does not fit the context
-    FAILED_PRECONDITION  it was built for another model digest
+    FAILED_PRECONDITION  it was built for another model digest, or for an adapter that is not loaded
     RESOURCE_EXHAUSTED   the queue is full
     UNAVAILABLE          the worker is starting or draining
     ABORTED              the grammar failed in mid-reply
@@ -88,6 +93,14 @@ class WorkerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetAdapters(self, request, context):
+        """Says which LoRA adapters to have, and answers at once with how far each is. Repeating it is harmless.
+        A worker that can take none answers UNIMPLEMENTED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_WorkerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -106,6 +119,11 @@ def add_WorkerServicer_to_server(servicer, server):
                     request_deserializer=mortise__proto_dot_v2_dot_worker__pb2.PoolRequest.FromString,
                     response_serializer=mortise__proto_dot_v2_dot_worker__pb2.PoolResponse.SerializeToString,
             ),
+            'SetAdapters': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetAdapters,
+                    request_deserializer=mortise__proto_dot_v2_dot_worker__pb2.SetAdaptersRequest.FromString,
+                    response_serializer=mortise__proto_dot_v2_dot_worker__pb2.SetAdaptersResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'mortise.v2.Worker', rpc_method_handlers)
@@ -118,7 +136,7 @@ class Worker:
     """Tokens in, tokens out. Failures are gRPC statuses:
     INVALID_ARGUMENT     the request can never run here
     OUT_OF_RANGE         its prompt does not fit the context
-    FAILED_PRECONDITION  it was built for another model digest
+    FAILED_PRECONDITION  it was built for another model digest, or for an adapter that is not loaded
     RESOURCE_EXHAUSTED   the queue is full
     UNAVAILABLE          the worker is starting or draining
     ABORTED              the grammar failed in mid-reply
@@ -195,6 +213,33 @@ class Worker:
             '/mortise.v2.Worker/Pool',
             mortise__proto_dot_v2_dot_worker__pb2.PoolRequest.SerializeToString,
             mortise__proto_dot_v2_dot_worker__pb2.PoolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetAdapters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/mortise.v2.Worker/SetAdapters',
+            mortise__proto_dot_v2_dot_worker__pb2.SetAdaptersRequest.SerializeToString,
+            mortise__proto_dot_v2_dot_worker__pb2.SetAdaptersResponse.FromString,
             options,
             channel_credentials,
             insecure,

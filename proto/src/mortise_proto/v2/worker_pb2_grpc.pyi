@@ -30,7 +30,7 @@ class WorkerStub:
     """Tokens in, tokens out. Failures are gRPC statuses:
       INVALID_ARGUMENT     the request can never run here
       OUT_OF_RANGE         its prompt does not fit the context
-      FAILED_PRECONDITION  it was built for another model digest
+      FAILED_PRECONDITION  it was built for another model digest, or for an adapter that is not loaded
       RESOURCE_EXHAUSTED   the queue is full
       UNAVAILABLE          the worker is starting or draining
       ABORTED              the grammar failed in mid-reply
@@ -45,13 +45,17 @@ class WorkerStub:
     """Generates one choice. Cancelling the call frees its place in the batch."""
     Pool: _grpc.UnaryUnaryMultiCallable[_worker_pb2.PoolRequest, _worker_pb2.PoolResponse]
     """Embeds texts or scores documents, where the model's description says that it can."""
+    SetAdapters: _grpc.UnaryUnaryMultiCallable[_worker_pb2.SetAdaptersRequest, _worker_pb2.SetAdaptersResponse]
+    """Says which LoRA adapters to have, and answers at once with how far each is. Repeating it is harmless.
+    A worker that can take none answers UNIMPLEMENTED.
+    """
 
 @_typing.type_check_only
 class WorkerAsyncStub(WorkerStub):
     """Tokens in, tokens out. Failures are gRPC statuses:
       INVALID_ARGUMENT     the request can never run here
       OUT_OF_RANGE         its prompt does not fit the context
-      FAILED_PRECONDITION  it was built for another model digest
+      FAILED_PRECONDITION  it was built for another model digest, or for an adapter that is not loaded
       RESOURCE_EXHAUSTED   the queue is full
       UNAVAILABLE          the worker is starting or draining
       ABORTED              the grammar failed in mid-reply
@@ -63,12 +67,16 @@ class WorkerAsyncStub(WorkerStub):
     """Generates one choice. Cancelling the call frees its place in the batch."""
     Pool: _aio.UnaryUnaryMultiCallable[_worker_pb2.PoolRequest, _worker_pb2.PoolResponse]  # type: ignore[assignment]
     """Embeds texts or scores documents, where the model's description says that it can."""
+    SetAdapters: _aio.UnaryUnaryMultiCallable[_worker_pb2.SetAdaptersRequest, _worker_pb2.SetAdaptersResponse]  # type: ignore[assignment]
+    """Says which LoRA adapters to have, and answers at once with how far each is. Repeating it is harmless.
+    A worker that can take none answers UNIMPLEMENTED.
+    """
 
 class WorkerServicer(metaclass=_abc_1.ABCMeta):
     """Tokens in, tokens out. Failures are gRPC statuses:
       INVALID_ARGUMENT     the request can never run here
       OUT_OF_RANGE         its prompt does not fit the context
-      FAILED_PRECONDITION  it was built for another model digest
+      FAILED_PRECONDITION  it was built for another model digest, or for an adapter that is not loaded
       RESOURCE_EXHAUSTED   the queue is full
       UNAVAILABLE          the worker is starting or draining
       ABORTED              the grammar failed in mid-reply
@@ -96,5 +104,15 @@ class WorkerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_worker_pb2.PoolResponse, _abc.Awaitable[_worker_pb2.PoolResponse]]:
         """Embeds texts or scores documents, where the model's description says that it can."""
+
+    @_abc_1.abstractmethod
+    def SetAdapters(
+        self,
+        request: _worker_pb2.SetAdaptersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_worker_pb2.SetAdaptersResponse, _abc.Awaitable[_worker_pb2.SetAdaptersResponse]]:
+        """Says which LoRA adapters to have, and answers at once with how far each is. Repeating it is harmless.
+        A worker that can take none answers UNIMPLEMENTED.
+        """
 
 def add_WorkerServicer_to_server(servicer: WorkerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

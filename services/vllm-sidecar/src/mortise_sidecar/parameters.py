@@ -55,6 +55,8 @@ def continuing(request: wire.GenerateRequest, reply: Sequence[int]) -> dict[str,
     }
     if request.HasField("top_logprobs"):
         fields["logprobs"] = request.top_logprobs
+    if request.priority:
+        fields["priority"] = -request.priority  # in vLLM, the lowest goes first
     return fields | salted(request.cache_salt)
 
 

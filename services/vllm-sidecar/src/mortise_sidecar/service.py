@@ -13,6 +13,7 @@ from mortise_common.telemetry import metrics
 from mortise_model.files import ModelFiles
 from mortise_model.metrics import requests_by_state
 from mortise_proto.v2 import worker_pb2_grpc
+from mortise_sidecar.adapters import unload_strays
 from mortise_sidecar.model import PoolingModel, ServedModel, find_model, open_files
 from mortise_sidecar.self_test import self_test
 from mortise_sidecar.servicer import SidecarServicer
@@ -33,12 +34,13 @@ class Settings:
     vllm_api_key: str | None = field(default=None, repr=False)
     max_requests: int = 1024
     drain_seconds: float = 120
+    fingerprint: str = ""
 
 
 async def serve(stopping: asyncio.Event, *, settings: Settings) -> None:
     rpc = RpcServer(settings.listen)
     async with aclosing(Vllm(settings.vllm_url, settings.vllm_api_key)) as vllm:
-        servicer = SidecarServicer(vllm, settings.max_requests)
+        servicer = SidecarServicer(vllm, settings.max_requests, settings.fingerprint)
         worker_pb2_grpc.add_WorkerServicer_to_server(servicer, rpc.server)
         metrics.at_each_scrape(lambda: [requests_by_state({"running": servicer.admission.taken})])
         await rpc.start()
@@ -74,6 +76,7 @@ async def _tested_model(vllm: Vllm, files: ModelFiles, settings: Settings) -> Se
             if await vllm.is_healthy():
                 if isinstance(model, ServedModel):
                     await self_test(vllm, model)
+                    await unload_strays(vllm)
                 return model
         except (UnavailableError, OverloadedError) as error:
             logger.debug("Still waiting: %s", error)

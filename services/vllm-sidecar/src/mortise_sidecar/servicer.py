@@ -2,14 +2,18 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+from functools import partial
 
 from prometheus_client import Counter
 
 from mortise_common.errors import InvalidRequestError, OverloadedError, UnavailableError
 from mortise_common.fairness import FairLimiter, holder_of
 from mortise_common.telemetry import tracing
+from mortise_model.adapters import Adapters
 from mortise_model.servicer import ModelServicer
 from mortise_proto.v2 import worker_pb2
+from mortise_sidecar import adapters
 from mortise_sidecar.generation import Generation
 from mortise_sidecar.model import PoolingModel, ServedModel
 from mortise_sidecar.pooling import pool
@@ -21,18 +25,23 @@ _STEERED = Counter("mortise_sidecar_steered", "Replies whose grammar vLLM could 
 class SidecarServicer(ModelServicer):
     """Answers UNAVAILABLE until it is opened, and again from when vLLM is lost."""
 
-    def __init__(self, vllm: Vllm, max_requests: int) -> None:
-        super().__init__(unready="vLLM is not ready")
+    def __init__(self, vllm: Vllm, max_requests: int, fingerprint: str = "") -> None:
+        super().__init__("vLLM is not ready", fingerprint)
         self.admission = FairLimiter(max_requests)
         self._vllm = vllm
 
     def open(self, model: ServedModel | PoolingModel) -> None:
+        """Begins to serve. After a restart vLLM has no adapters, so the gateways' next call loads them anew."""
+        if self.adapters:
+            self.adapters.close()
+        self.adapters = Adapters[str](partial(adapters.load, self._vllm), partial(adapters.unload, self._vllm))
         self._model, self.description = model, model.description
 
     async def messages(self, request: worker_pb2.GenerateRequest) -> AsyncGenerator[worker_pb2.GenerateResponse]:
         if not isinstance(self._model, ServedModel):
             raise InvalidRequestError("this model generates nothing")
-        generation = Generation(self._vllm, self._model, request)
+        model = replace(self._model, name=name) if (name := self.adapter_of(request)) else self._model
+        generation = Generation(self._vllm, model, request)
         try:
             async with self._admitted(request.cache_salt), aclosing(generation.messages()) as messages:
                 async for message in messages:

@@ -30,7 +30,7 @@ _TOO_LONG = re.compile("maximum (model|context) length")
 # The one route that takes token ids together with images. vLLM serves it only with `--enable-scale-out`.
 _TOKENS_ROUTE = "/inference/v1/generate"
 # Those of a completion's fields that stay at the top of that route's body. The others are its `sampling_params`.
-_OUTER_FIELDS = ("model", "cache_salt")
+_OUTER_FIELDS = ("model", "cache_salt", "priority")
 
 
 class VllmError(MortiseError):
@@ -72,6 +72,11 @@ class Vllm:
     async def ask(self, path: str, body: Mapping[str, object] | None = None, *, patient: bool = False) -> Any:
         async with self._request(path, body, _STREAMING if patient else _QUICK) as response:
             return orjson.loads(await response.read())
+
+    async def tell(self, path: str, body: Mapping[str, object]) -> None:
+        """Posts to a route whose reply is plain text."""
+        async with self._request(path, body, _STREAMING) as response:
+            await response.read()
 
     async def prompt_length(self, body: Mapping[str, Any], images: Sequence[str]) -> int:
         """Counts a completion's prompt with its images. That runs the prefill, which the next request finds cached."""

@@ -1,6 +1,7 @@
 """Builds a working engine from the flags. All that can refuse a model comes before its weights are downloaded."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
@@ -11,7 +12,7 @@ from mortise_grammar.vocabulary import Vocabulary
 from mortise_model.files import ModelFiles, one_line
 from mortise_model.tokens import Tokens
 from mortise_worker import host
-from mortise_worker.engine.chunks import PAGE_TOKENS
+from mortise_worker.engine.chunks import PAGE_TOKENS, Adapter
 from mortise_worker.engine.core import Engine
 from mortise_worker.engine.interfaces import Limits
 from mortise_worker.memory import count_pages, format_size
@@ -20,7 +21,7 @@ from mortise_worker.model.checkpoint import Checkpoint
 from mortise_worker.runners.native.plan import plan_native
 from mortise_worker.runners.plan import RunnerPlan, UnsuitedError
 from mortise_worker.runners.precision import choose_device
-from mortise_worker.runners.reference.runner import plan_reference
+from mortise_worker.runners.reference.runner import ReferenceRunner, plan_reference
 from mortise_worker.settings import ModelSettings
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ TUNED_RUNNERS = {"cpu": "native", "cuda": "cuda"}
 _CPU_BATCH = (64, 256)
 _ACCELERATOR_BATCH = (256, 2048)
 _DRAFT_TOKENS = 8
+_ON_HOST = ("cpu", "mps")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class LoadedModel:
     engine: Engine
     tokens: Tokens
     vocabulary: Vocabulary
+    device: torch.device
+
+    def free_memory(self) -> int:
+        return _free_memory(self.device)
+
+    @property
+    def read_adapter(self) -> Callable[[ModelFiles], Adapter] | None:
+        """The function that loads an adapter, if the runner takes them."""
+        return runner.read_adapter if isinstance(runner := self.engine.runner, ReferenceRunner) else None
 
 
 @dataclass(frozen=True)
@@ -53,15 +64,14 @@ class ModelPlan:
 
     def count_pages(self) -> int:
         """Sizes the KV cache for the memory that is free now, or raises `NotEnoughMemoryError`."""
-        on_host = self.device.type in ("cpu", "mps")
         return count_pages(
-            free=host.free_memory() if on_host else torch.accelerator.get_memory_info(self.device)[0],
+            free=_free_memory(self.device),
             weight_bytes=self.runner.weight_bytes,
             token_bytes=self.runner.token_bytes,
             context_length=self.limits.context_length,
             max_batch_size=self.limits.sequences,
             requested=self.settings.kv_cache_size,
-            on_host=on_host,
+            on_host=self.device.type in _ON_HOST,
         )
 
 
@@ -117,7 +127,11 @@ def load_model(settings: ModelSettings) -> LoadedModel:
             context_length,
             engine.context_length,
         )
-    return LoadedModel(settings.model, engine, tokens, vocabulary)
+    return LoadedModel(settings.model, engine, tokens, vocabulary, plan.device)
+
+
+def _free_memory(device: torch.device) -> int:
+    return host.free_memory() if device.type in _ON_HOST else torch.accelerator.get_memory_info(device)[0]
 
 
 def _choose_limits(settings: ModelSettings, context_length: int, device: torch.device) -> Limits:

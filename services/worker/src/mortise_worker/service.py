@@ -39,9 +39,10 @@ async def serve(
     redis_url: str | None,
     compiler_address: str | None,
     drain_seconds: float,
+    fingerprint: str = "",
 ) -> None:
     rpc = RpcServer(listen)
-    servicer = WorkerServicer()
+    servicer = WorkerServicer(fingerprint)
     worker_pb2_grpc.add_WorkerServicer_to_server(servicer, rpc.server)
     await rpc.start()
     starting = asyncio.create_task(_exit_after(stopping.wait, status=0))
@@ -53,7 +54,7 @@ async def serve(
                 await self_test(steps, grammars, model.vocabulary)
                 freeze_heap()
                 servicer.open(model, steps, grammars)
-                metrics.at_each_scrape(lambda: engine_metrics(model.engine))
+                metrics.at_each_scrape(lambda: engine_metrics(model.engine, model.free_memory()))
                 starting.cancel()
                 watchdog = asyncio.create_task(_exit_after(lambda: supervise(steps, rpc), status=1))
                 logger.info("Serving %s on %s.", settings.model, listen)

@@ -5,10 +5,13 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from mortise_common.errors import InvalidRequestError
+from mortise_common.runtime.lifecycle import in_daemon_thread
 from mortise_common.telemetry import tracing
 from mortise_grammar.matchers import GrammarError, Matcher
+from mortise_model.adapters import Adapters, open_adapter
 from mortise_model.servicer import ModelServicer, describe, encode_response
 from mortise_proto.v2 import worker_pb2
+from mortise_worker.engine.chunks import Adapter
 from mortise_worker.engine.loop import StepLoop
 from mortise_worker.engine.request import Request, Sampling
 from mortise_worker.grammars import Grammars
@@ -23,11 +26,13 @@ _TIERS = {"cfg": worker_pb2.TIER_CFG, "fsm": worker_pb2.TIER_FSM}
 class WorkerServicer(ModelServicer):
     """Answers UNAVAILABLE until it is opened."""
 
-    def __init__(self) -> None:
-        super().__init__(unready="the worker is loading its model")
+    def __init__(self, fingerprint: str = "") -> None:
+        super().__init__("the worker is loading its model", fingerprint)
 
     def open(self, model: "LoadedModel", steps: StepLoop, grammars: Grammars) -> None:
         self._steps, self._grammars = steps, grammars
+        if read := model.read_adapter:
+            self.adapters = Adapters[Adapter](lambda source: in_daemon_thread(lambda: read(open_adapter(source))))
         self.description = describe(model.source, model.tokens, model.vocabulary, model.engine.context_length)
 
     async def messages(self, request: worker_pb2.GenerateRequest) -> AsyncGenerator[worker_pb2.GenerateResponse]:
@@ -45,7 +50,7 @@ class WorkerServicer(ModelServicer):
             tier = _TIERS[matcher.tier]
             return matcher
 
-        decoded = _decode(request)
+        decoded = _decode(request, self.adapter_of(request))
         updates = self._steps.generate(decoded, matcher_for if request.HasField("grammar") else None)
         try:
             async with aclosing(updates):
@@ -60,7 +65,7 @@ class WorkerServicer(ModelServicer):
             report_phases(decoded.timeline, tracing.current.get())
 
 
-def _decode(request: worker_pb2.GenerateRequest) -> Request:
+def _decode(request: worker_pb2.GenerateRequest, adapter: Adapter | None) -> Request:
     sampling = request.sampling
     return Request(
         prompt=list(request.prompt_tokens),
@@ -82,4 +87,6 @@ def _decode(request: worker_pb2.GenerateRequest) -> Request:
         watch=request.grammar.watch,
         cache_salt=request.cache_salt,
         request_id=request.request_id,
+        adapter=adapter,
+        priority=request.priority,
     )

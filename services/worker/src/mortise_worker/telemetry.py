@@ -32,7 +32,7 @@ def report_phases(timeline: Timeline, span: Span) -> None:
                 histogram.observe(end - start)
 
 
-def engine_metrics(engine: Engine) -> Iterator[Metric]:
+def engine_metrics(engine: Engine, free_bytes: int) -> Iterator[Metric]:
     """Yields the engine's metrics. The step loop runs meanwhile, so two values may be a step apart."""
     scheduler, pages = engine.scheduler, engine.scheduler.pages
     yield requests_by_state({"running": len(scheduler.running), "waiting": len(scheduler.waiting)})
@@ -42,6 +42,8 @@ def engine_metrics(engine: Engine) -> Iterator[Metric]:
     for state, count in {"free": free, "cached": cached, "in_use": max(0, pages.count - free - cached)}.items():
         by_state.add_metric([state], count)
     yield by_state
+
+    yield GaugeMetricFamily("mortise_worker_free_memory_bytes", "What is left of the device's memory.", free_bytes)
 
     steps = list(engine.steps_by_size.items())
     buckets = [(str(float(most)), sum(count for size, count in steps if size <= most)) for most in _BATCH_BUCKETS]

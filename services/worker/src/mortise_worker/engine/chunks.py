@@ -1,5 +1,6 @@
 """Chunks of tokens, of which a step is made, and the pages that hold their keys and values."""
 
+import secrets
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,14 @@ def common_length(left: list[int], right: list[int]) -> int:
     return next(differences, min(len(left), len(right)))
 
 
+class Adapter:
+    """Changes the model for the requests that name it. A runner that takes adapters has a subclass with the weights."""
+
+    def __init__(self) -> None:
+        # Keeps its pages apart. Each load has its own, as the files may have changed since the last.
+        self.salt = secrets.token_bytes(16)
+
+
 @dataclass(slots=True)
 class Chunk:
     """Consecutive tokens of one sequence, the first of them at position `start`."""
@@ -31,6 +40,7 @@ class Chunk:
     pages: list[int]
     # Logits are wanted for this many of its last tokens.
     outputs: int
+    adapter: Adapter | None = None
 
     @property
     def end(self) -> int:

@@ -1,8 +1,8 @@
 """Which pages of the KV cache are in use, and which prefixes they hold. The tensors themselves are the runner's.
 
-A full page is known by a hash of its tokens, of all tokens before them and of the request's salt. It is never written
-again, so any number of sequences can share it. When the last one lets go it stays cached until its room is needed.
-Where a sequence parts from a cached one in the middle of a page, it starts from a copy of that page.
+A full page is known by a hash of its tokens, of all tokens before them and of the request's salt and adapter. It is
+never written again, so any number of sequences can share it. When the last one lets go it stays cached until its room
+is needed. Where a sequence parts from a cached one in the middle of a page, it starts from a copy of that page.
 """
 
 import hashlib
@@ -139,7 +139,8 @@ def _key(sequence: Sequence, index: int) -> bytes:
     """Returns the hash of the prefix that ends with this page. At -1, that is the hash of the salt alone."""
     keys = sequence.prefix_keys
     if not keys:
-        keys.append(hashlib.blake2b(sequence.request.cache_salt.encode(), digest_size=32).digest())
+        salt, adapter = sequence.request.cache_salt.encode(), sequence.request.adapter
+        keys.append(hashlib.blake2b(salt, key=adapter.salt if adapter else b"", digest_size=32).digest())
     while len(keys) <= index + 1:
         tokens = array("I", _tokens(sequence, len(keys) - 1))
         keys.append(hashlib.blake2b(tokens, key=keys[-1], digest_size=32).digest())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from mortise_common.errors import InvalidRequestError, MortiseError
 from mortise_model.reply import FinishReason, Token
+from mortise_worker.engine.chunks import Adapter
 
 
 class GenerationError(MortiseError):
@@ -73,6 +74,8 @@ class Request:
     watch: bool = False
     cache_salt: str = ""
     request_id: str = ""
+    adapter: Adapter | None = None
+    priority: int = 0
     timeline: Timeline = field(default_factory=Timeline, compare=False)
 
 

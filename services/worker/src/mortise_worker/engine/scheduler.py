@@ -6,11 +6,13 @@ and is computed again later. The oldest is never preempted, and always fits, so 
 
 Tenants, which are told apart by their salt, share the batch evenly: the one with the fewest sequences in it is admitted
 first, and the one with the most gives way. Each choice of a request is a sequence. Within a tenant, order is kept.
+Priority comes before all of that: a sequence gives its tokens, its place and its pages up to one with a higher one.
 
 A small step takes as long as reading the weights does, however few its tokens, so it is filled up with drafts. A larger
 one takes only the drafts that are nearly sure to be right.
 """
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 
@@ -45,6 +47,8 @@ class Scheduler:
         preemptions = self.preemptions
         self.pages.begin_step()
         self._make_room()
+        if self.waiting:
+            self._let_through()
         if self._crowded and self.waiting:
             self._even_out()
         step: Step = []
@@ -101,23 +105,41 @@ class Scheduler:
                 self._preempt(self._most_dispensable(self._shares()))
                 served = max(served - 1, 0)  # it may have been one of those served
 
+    def _let_through(self) -> None:
+        """Admits the next in line if it outranks a running sequence, and preempts for it if it must.
+
+        A prompt of lower priority that is under way is always preempted, or it would take the step's tokens first. What
+        it has computed stays cached.
+        """
+        if not self.running or max(map(_priority, self.waiting)) <= min(map(_priority, self.running)):
+            return
+        newcomer = next(self._in_turn())
+        lower = [sequence for sequence in self.running if _priority(sequence) < _priority(newcomer)]
+        for sequence in lower:
+            if sequence.computed < len(sequence.request.prompt):
+                self._preempt(sequence)
+        while not self._admit(newcomer) and any(_priority(each) < _priority(newcomer) for each in self.running):
+            self._preempt(self._most_dispensable(self._shares()))
+
     def _even_out(self) -> None:
         """Preempts tenants that have more than their share, until the next in line is admitted.
 
         Otherwise it would wait for as long as the shortest reply of a tenant that has filled the batch.
         """
-        newcomer, shares = next(self._in_turn()), self._shares()
+        newcomer = next(self._in_turn())
+        shares = self._shares(_priority(newcomer))
         if max(shares.values(), default=0) <= (fair := shares[_tenant(newcomer)] + 1):
             return
         while not self._admit(newcomer) and max(shares.values()) > fair:
             self._preempt(self._most_dispensable(shares))
-            shares = self._shares()
+            shares = self._shares(_priority(newcomer))
 
-    def _shares(self) -> Counter[str]:
-        return Counter(map(_tenant, self.running))
+    def _shares(self, most: float = math.inf) -> Counter[str]:
+        """Counts each tenant's running sequences, of those whose priority is at most this."""
+        return Counter(_tenant(sequence) for sequence in self.running if _priority(sequence) <= most)
 
     def _most_dispensable(self, shares: Counter[str]) -> Sequence:
-        return max(reversed(self.running), key=lambda sequence: shares[_tenant(sequence)])
+        return max(reversed(self.running), key=lambda sequence: (-_priority(sequence), shares[_tenant(sequence)]))
 
     def _in_turn(self) -> Iterator[Sequence]:
         """Yields the waiting sequences, in the order to admit them. Tenants with equal shares take turns."""
@@ -127,7 +149,9 @@ class Scheduler:
         shares = self._shares()
         self._last_admitted = {tenant: self._last_admitted.get(tenant, 0) for tenant in (*queues, *shares)}
         while queues:
-            tenant = min(queues, key=lambda each: (shares[each], self._last_admitted[each]))
+            tenant = min(
+                queues, key=lambda each: (-_priority(queues[each][0]), shares[each], self._last_admitted[each])
+            )
             yield queues[tenant].popleft()
             shares[tenant] += 1
             if not queues[tenant]:
@@ -166,11 +190,14 @@ class Scheduler:
         """Adds the sequence's next chunk to the step, and returns what is left of the budget."""
         start = sequence.computed
         end = min(len(sequence.tokens), start + budget)
-        step.append(
-            (sequence, Chunk(sequence.tokens[start:end], start, sequence.pages, int(end == len(sequence.tokens))))
-        )
+        outputs, adapter = int(end == len(sequence.tokens)), sequence.request.adapter
+        step.append((sequence, Chunk(sequence.tokens[start:end], start, sequence.pages, outputs, adapter)))
         self.pages.fill(sequence, end)
         return budget - (end - start)
+
+
+def _priority(sequence: Sequence) -> int:
+    return sequence.request.priority
 
 
 def _tenant(sequence: Sequence) -> str:

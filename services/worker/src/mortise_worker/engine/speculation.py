@@ -36,9 +36,9 @@ def with_draft(chunk: Chunk, draft: Draft) -> list[Chunk]:
     for run in draft:
         last = chunks[-1]
         if len(run) == 1:
-            chunks[-1] = Chunk(last.tokens + run, last.start, last.pages, last.outputs + 1)
+            chunks[-1] = Chunk(last.tokens + run, last.start, last.pages, last.outputs + 1, last.adapter)
         else:
-            chunks.append(Chunk(run, last.end, last.pages, outputs=1))
+            chunks.append(Chunk(run, last.end, last.pages, 1, last.adapter))
     return chunks
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from mortise_model.files import ModelFiles
 from mortise_worker.engine.chunks import PAGE_TOKENS, Chunk, Mask
 from mortise_worker.engine.interfaces import Limits, LoadedRunner
 from mortise_worker.engine.sampler import HostSampler, Scores
@@ -14,7 +15,8 @@ from mortise_worker.model.architecture import Architecture
 from mortise_worker.model.checkpoint import TensorSource
 from mortise_worker.runners.plan import RunnerPlan
 from mortise_worker.runners.precision import Precision, choose_precision
-from mortise_worker.runners.reference.attention import PagedStep, attending
+from mortise_worker.runners.reference.attention import ATTENTION, PagedStep, attending
+from mortise_worker.runners.reference.lora import Lora, adapted
 from mortise_worker.runners.reference.weights import load_weights, weight_bytes
 from mortise_worker.settings import ModelSettings
 
@@ -50,6 +52,8 @@ class ReferenceRunner:
         # Joining the attention to a prefix with the rest takes a log-sum-exp, which only the CPU's kernel returns.
         self._share_prefixes = device.type == "cpu"
         self._device = device
+        self._dtype = precision.compute
+        self._architecture = architecture
         self._calls = architecture.survey.calls
         self._model = load_weights(architecture, checkpoint, precision, device)
         # One for each call. They are left uninitialised, so that the system backs a page only when it is first written.
@@ -71,7 +75,11 @@ class ReferenceRunner:
         rows = [row for chunk, end in zip(chunks, ends, strict=True) for row in range(end - chunk.outputs, end)]
         paged = PagedStep(chunks, self._device, self._share_prefixes)
         # Searching each call's packed weights for a `__torch_function__` would take a tenth of a small model's step.
-        with torch._C.DisableTorchFunction(), attending(paged, zip(self._calls, self._caches, strict=True)):
+        with (
+            torch._C.DisableTorchFunction(),
+            attending(paged, zip(self._calls, self._caches, strict=True)),
+            adapted(self._model, chunks, self._device),
+        ):
             logits = self._model(
                 input_ids=tokens,
                 position_ids=positions,
@@ -80,6 +88,14 @@ class ReferenceRunner:
             ).logits
         result: NDArray[np.float32] = logits[0].float().cpu().numpy()
         return result
+
+    def read_adapter(self, files: ModelFiles) -> Lora:
+        """Loads an adapter for chunks to name. Any thread may call it."""
+        empty = self._architecture.empty_model(ATTENTION, self._dtype)
+        layers = {path: empty.get_submodule(path) for path in self._architecture.survey.linears}
+        # The head is given only the rows whose logits are wanted.
+        shapes = {path: each.weight.shape for path, each in layers.items() if each is not empty.get_output_embeddings()}
+        return Lora(files, shapes, self._dtype, self._device)
 
     @torch.inference_mode()
     def copy_page(self, source: int, target: int) -> None:
