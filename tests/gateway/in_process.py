@@ -10,13 +10,13 @@ from mortise_gateway.settings import Settings
 
 
 @asynccontextmanager
-async def gateway_client(folder, deployments=(), max_in_flight=1, discovery=None):
+async def gateway_client(folder, deployments=(), max_in_flight=1, discovery=None, api_keys_file=None):
     """It has no compiler."""
     settings = Settings(
         host="127.0.0.1",
         port=0,
         api_key=None,
-        api_keys_file=None,
+        api_keys_file=api_keys_file,
         redis_url=None,
         hold_seconds=60,
         hold_requests=1,

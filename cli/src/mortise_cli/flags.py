@@ -36,6 +36,14 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 redis_url = flag("--redis-url", help="The grammar cache, as redis://… or rediss://….")
 model_name = flag("--name", default="default", help="The name that clients know the model by, for metrics and traces.")
+teams = flag(
+    "--team-namespace",
+    "teams",
+    multiple=True,
+    metavar="NAMESPACE",
+    help="One more namespace, whose models are named NAMESPACE/NAME. May be repeated.",
+)
+fingerprint = flag("--fingerprint", default="", help="Names this version of the model in a reply's system_fingerprint.")
 drain_seconds = flag(
     "--drain-seconds", type=click.FloatRange(min=0), default=120.0, help="Time for work in progress after SIGTERM."
 )
@@ -63,6 +71,7 @@ class Process:
     tls_dir: Path | None
     metrics_port: int | None = None
     metrics_socket: str | None = None
+    log_level_file: Path | None = None
 
     def start(self, component: str, model: str | None = None) -> None:
         """Sets up logs, credentials and traces."""
@@ -84,11 +93,17 @@ class Process:
         self, component: str, serve: Callable[["asyncio.Event"], Awaitable[None]], listen: str, model: str | None = None
     ) -> None:
         """Runs a gRPC service, with its metrics and probes beside it."""
+        import asyncio
+
+        from mortise_common.runtime import logs
         from mortise_common.runtime.lifecycle import run_service
 
-        async def monitored(stopping: "asyncio.Event") -> None:
+        async def monitored(stopping: asyncio.Event) -> None:
+            following = self.log_level_file and asyncio.create_task(logs.follow_level(component, self.log_level_file))
             async with self.monitor(component, listen, model):
                 await serve(stopping)
+            if following:
+                following.cancel()
 
         run_service(monitored)
 
@@ -127,6 +142,7 @@ _PROCESS_FLAGS = [
 _METRICS_FLAGS = [
     flag("--metrics-port", type=click.IntRange(1, 65535), help="Serve /metrics, /health and /ready on this port."),
     flag("--metrics-socket", hidden=True),
+    flag("--log-level-file", type=click.Path(path_type=Path), hidden=True),
 ]
 
 

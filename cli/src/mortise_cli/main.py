@@ -8,7 +8,19 @@ import click
 from mortise_common.errors import StartupError
 
 # Each is the function of that name in the module of that name.
-COMMANDS = ("serve", "inspect", "ask", "check", "schema", "gateway", "compiler", "worker", "sidecar", "operator")
+COMMANDS = (
+    "serve",
+    "inspect",
+    "fetch",
+    "ask",
+    "check",
+    "schema",
+    "gateway",
+    "compiler",
+    "worker",
+    "sidecar",
+    "operator",
+)
 
 
 class _LazyGroup(click.Group):

@@ -119,12 +119,14 @@ tool_format = flag(
 @flag("--admin-port", type=click.IntRange(1, 65535), help="A second port, for the operator and for /metrics.")
 @flag("--compiler-address", default="127.0.0.1:50052", help="The grammar compiler.")
 @flag("--namespace", help="Serve the ModelDeployments of this Kubernetes namespace.")
+@flags.teams
 @flag("--worker", "workers", multiple=True, metavar="[NAME=]ADDRESS", help="Or serve this worker. May be repeated.")
 @tool_format
 @flags.drain_seconds
 @flags.gateway_process
 def gateway(
     namespace: str | None,
+    teams: tuple[str, ...],
     workers: tuple[str, ...],
     tool_format: str | None,
     drain_seconds: float,
@@ -134,6 +136,8 @@ def gateway(
     """Serve the HTTP API in front of a compiler and workers."""
     if bool(namespace) == bool(workers):
         raise click.UsageError("Give either --namespace or --worker.")
+    if teams and not namespace:
+        raise click.UsageError("--team-namespace needs --namespace.")
     if namespace and tool_format:
         raise click.UsageError("With --namespace, the tool format is each ModelDeployment's toolFormat.")
     process.start("gateway")
@@ -145,7 +149,7 @@ def gateway(
 
     unnamed = bool(workers) and not any("=" in worker for worker in workers)
     settings = Settings(**http_settings, any_name=unnamed)
-    discovery = KubernetesDiscovery(namespace) if namespace else _fixed(workers, tool_format)
+    discovery = KubernetesDiscovery(namespace, teams=teams) if namespace else _fixed(workers, tool_format)
     run_service(partial(serve, settings=settings, discovery=discovery, drain_seconds=drain_seconds))
 
 

@@ -1,4 +1,4 @@
-"""`mortise operator`: keeps workers running for the ModelDeployments of one namespace."""
+"""`mortise operator`: keeps workers running for the ModelDeployments of a release."""
 
 import asyncio
 
@@ -11,19 +11,30 @@ from mortise_common.errors import StartupError
 
 @click.command()
 @flag("--namespace", required=True, help="The namespace whose ModelDeployments it runs.")
+@flags.teams
 @flag("--gateway-address", help="HOST:PORT of the gateways' admin port. HOST resolves to every gateway.")
 @flag("--worker-defaults", help="JSON with the images and settings that all workers share, as the chart writes it.")
+@flag(
+    "--concurrent-trials",
+    type=click.IntRange(min=1),
+    default=2,
+    help="How many sleeping models may be woken at once to try a new pod template.",
+)
+@flag("--lease", help="The Lease by which several operators choose one to act.")
 @flag("--health-port", type=click.IntRange(1, 65535), default=8080, help="The port of GET /health.")
 @flag(
     "--hook",
-    type=click.Choice(["apply-crd", "remove-workers"]),
+    type=click.Choice(["apply-crd", "await-operator", "remove-workers"]),
     help="Do one job of the chart's upgrade or removal, and exit.",
 )
 @flags.process
 def operator(
     namespace: str,
+    teams: tuple[str, ...],
     gateway_address: str | None,
     worker_defaults: str | None,
+    concurrent_trials: int,
+    lease: str | None,
     health_port: int,
     hook: str | None,
     process: flags.Process,
@@ -32,24 +43,31 @@ def operator(
     with needs_extra("operator"):
         from mortise_common.kubernetes import KubernetesClient, KubernetesError
         from mortise_operator import hooks, service
-        from mortise_operator.workers import WorkerDefaults
+        from mortise_operator.defaults import WorkerDefaults
 
     process.start("operator")
-    if hook:
-        job = hooks.apply_crd if hook == "apply-crd" else hooks.remove_workers
-        try:
-            return asyncio.run(job(KubernetesClient.in_cluster(namespace)))
-        except KubernetesError as error:
-            raise StartupError(f"{hook} failed: {error}") from None
-    if not (gateway_address and worker_defaults):
+    if not hook and not (gateway_address and worker_defaults):
         raise click.UsageError("--gateway-address and --worker-defaults are required")
     try:
-        defaults = WorkerDefaults.model_validate_json(worker_defaults)
+        defaults = WorkerDefaults.model_validate_json(worker_defaults or '{"image": "", "cudaImage": ""}')
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--worker-defaults") from None
 
-    async def monitored() -> None:
-        async with process.monitor("operator", f"0.0.0.0:{health_port}"):
-            await service.serve(namespace, gateway_address, defaults, health_port)
+    async def run_hook() -> None:
+        client = KubernetesClient.in_cluster(namespace)
+        try:
+            if hook == "apply-crd":
+                await hooks.apply_crd(client)
+            elif hook == "await-operator":
+                await hooks.await_operator(client, teams, defaults.release)
+            else:
+                await hooks.remove_workers(client, teams, defaults.team_secret)
+        except KubernetesError as error:
+            raise StartupError(f"{hook} failed: {error}") from None
 
-    return asyncio.run(monitored())
+    async def run_operator() -> None:
+        settings = service.Settings(namespace, teams, gateway_address or "", health_port, concurrent_trials, lease)
+        async with process.monitor("operator", f"0.0.0.0:{health_port}"):
+            await service.serve(settings, defaults)
+
+    asyncio.run(run_hook() if hook else run_operator())

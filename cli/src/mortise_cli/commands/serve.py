@@ -15,12 +15,28 @@ from mortise_cli.commands.worker import model_flags
 from mortise_cli.flags import flag, needs_extra
 
 _USUAL_KEY_VARIABLE = "UPSTREAM_API_KEY"
+_NATIVE_ONLY = {"instruction_set", "quantization"}
+
+
+def _adapters(_context: click.Context, _parameter: click.Parameter, values: tuple[str, ...]) -> list[dict[str, str]]:
+    pairs = [value.partition("=")[::2] for value in values]
+    if not all(name and source for name, source in pairs):
+        raise click.BadParameter("write it as NAME=PATH, where PATH is a folder, a hub id or an s3:// URL.")
+    return [{"name": name, "source": source} for name, source in pairs]
 
 
 @click.command()
 @click.argument("model", required=False, envvar="MORTISE_MODEL")
 @flag("--config", type=click.Path(path_type=Path), help="A YAML file of ModelDeployments, to serve instead of MODEL.")
 @flag("--name", help="What /v1/models calls MODEL. Any name in a request reaches it.")
+@flag(
+    "--adapter",
+    "adapters",
+    multiple=True,
+    metavar="NAME=PATH",
+    callback=_adapters,
+    help="A LoRA adapter of MODEL, for requests that send NAME as `model`. May be repeated.",
+)
 @flag("--vllm-url", metavar="URL", callback=checked_url, help="Let this vLLM server run MODEL, instead of our worker.")
 @flag("--upstream", metavar="URL", help="Put the gateway before this OpenAI-compatible API, where MODEL is a name.")
 @flag("--provider", help="What the upstream is: openai, mistral, vllm, llamacpp, tgi or, by default, generic.")
@@ -38,6 +54,7 @@ def serve(
     model: str | None,
     config: Path | None,
     name: str | None,
+    adapters: list[dict[str, str]],
     vllm_url: str | None,
     upstream: str | None,
     provider: str | None,
@@ -47,11 +64,11 @@ def serve(
     process: flags.Process,
     **others: Any,
 ) -> None:
-    """Serve MODEL, a hub id or a folder, with a gateway, a compiler and a worker on this machine."""
+    """Serve MODEL, a hub id, an s3:// URL or a folder, with a gateway, a compiler and a worker on this machine."""
     if bool(model) == bool(config):
         raise click.UsageError("Give either MODEL or --config.")
-    if config and (name or tool_format):
-        raise click.UsageError("With --config, each manifest has its own name and toolFormat.")
+    if config and (name or tool_format or adapters):
+        raise click.UsageError("With --config, each manifest has its own name, toolFormat and adapters.")
     if config and upstream:
         raise click.UsageError("With --config, each manifest has its own engine.")
     if upstream and vllm_url:
@@ -75,10 +92,13 @@ def serve(
 
     fields = _upstream_fields(upstream, provider, upstream_key_variable) if upstream else {}
     fields |= {"engine": "vllm"} if vllm_url else {}
-    fields |= {"contextLength": given.get("context_length")}
+    fields |= {"contextLength": given.get("context_length"), "adapters": adapters or None}
     models = manifests.read(config) if config else [manifests.for_model(model or "", name, tool_format, **fields)]
     if sum(each.spec.engine == "vllm" for each in models) != bool(vllm_url):
         raise click.UsageError("--vllm-url goes with exactly one manifest that has engine: vllm.")
+    needs_reference = any(each.spec.adapters and each.spec.engine == "mortise" for each in models)
+    if needs_reference and (given.get("runner", "reference") != "reference" or given.keys() & _NATIVE_ONLY):
+        raise click.UsageError("Only the reference runner takes adapters: leave out --runner and its settings.")
     variables = given | {"redis_url": settings.redis_url or "", "vllm_url": vllm_url or ""}
     embedded = Embedded(
         models=models,

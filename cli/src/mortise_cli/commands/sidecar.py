@@ -20,6 +20,7 @@ def checked_url(_context: click.Context, _parameter: click.Parameter, url: str |
 @click.command()
 @flag("--model", required=True, help="The hub id or folder of the model that vLLM serves. No weights are read.")
 @flags.model_name
+@flags.fingerprint
 @flag("--revision", help="The model's branch, tag or commit on the hub.")
 @flag("--vllm-url", required=True, callback=checked_url, help="Where vLLM listens. Its key is read from VLLM_API_KEY.")
 @flag("--context-length", type=click.IntRange(min=1), help="Most tokens of a prompt and its reply. By default vLLM's.")

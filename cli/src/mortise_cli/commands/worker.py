@@ -50,8 +50,9 @@ model_flags = flags.together(
 
 
 @click.command()
-@flag("--model", required=True, help="A hub id or a folder.")
+@flag("--model", required=True, help="A hub id, an s3:// URL or a folder.")
 @flags.model_name
+@flags.fingerprint
 @model_flags
 @flag("--listen", default="127.0.0.1:50051", help="host:port, or unix:PATH.")
 @flags.redis_url
@@ -60,6 +61,7 @@ model_flags = flags.together(
 @flags.process
 def worker(
     name: str,
+    fingerprint: str,
     listen: str,
     redis_url: str | None,
     compiler_address: str | None,
@@ -81,5 +83,6 @@ def worker(
             redis_url=redis_url,
             compiler_address=compiler_address,
             drain_seconds=drain_seconds,
+            fingerprint=fingerprint,
         )
         process.run("worker", service, listen, name)

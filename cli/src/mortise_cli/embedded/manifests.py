@@ -11,9 +11,12 @@ from mortise_common.errors import StartupError
 def for_model(model: str, name: str | None, tool_format: str | None, **fields: object) -> ModelDeployment:
     spec = {"model": model, "toolFormat": tool_format or "auto", **fields}
     try:
-        return ModelDeployment.from_manifest({"metadata": {"name": name or model}, "spec": spec})
+        made = ModelDeployment.from_manifest({"metadata": {"name": name or model}, "spec": spec})
     except ValueError as error:
         raise StartupError(str(error).replace("spec.", "")) from None
+    if any(adapter.name == made.metadata.name for adapter in made.spec.adapters or ()):
+        raise StartupError(f"an adapter cannot have the model's own name, {made.metadata.name!r}")
+    return made
 
 
 def read(path: Path) -> list[ModelDeployment]:

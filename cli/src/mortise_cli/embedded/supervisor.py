@@ -48,6 +48,9 @@ async def supervise(stopping: asyncio.Event, *, embedded: Embedded) -> None:
 
 
 async def _serve(stopping: asyncio.Event, embedded: Embedded, sockets: str) -> None:
+    for model in embedded.models:
+        if model.spec.canary:
+            log.warning("%s: only the operator runs a canary, so here it keeps its weight.", model.metadata.name)
     compiler = f"unix:{sockets}/compiler"
     children, deployments = [], []
     for number, model in enumerate(embedded.models):
@@ -110,6 +113,9 @@ async def _warm_up(gateway: RunningGateway, models: Sequence[ModelDeployment]) -
 
 async def _announce_when_ready(gateway: RunningGateway, embedded: Embedded) -> None:
     await gateway.catalog.wait_until_ready()
+    for name, backend in gateway.catalog.serving.items():
+        if backend.fault:
+            raise StartupError(f"cannot load the adapter {name}: {backend.fault}")
     settings = embedded.settings
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{gateway.port}/v1"

@@ -23,6 +23,8 @@ WAKE_ANNOTATION = "mortise.dev/wake"
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TIMEOUT_SECONDS = 10
+# Or the API server would drop a misspelt field of a podTemplate with only a warning.
+_STRICT = {"fieldValidation": "Strict"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class KubernetesClient:
         )
         return cls(namespace, http, token.read_text)  # read for each call, as the kubelet rotates it
 
+    def of_team(self, team: str) -> Self:
+        """Returns a client for a team's namespace. No team means this client's own."""
+        return type(self)(team or self.namespace, self._http, self._token)
+
     async def list(self, resource: Resource, selector: str = "") -> Object:
         return await self._call("GET", self._path(resource), params={"labelSelector": selector})
 
@@ -70,13 +76,14 @@ class KubernetesClient:
         return await self._call("GET", self._path(resource, name))
 
     async def create(self, resource: Resource, body: Object) -> Object:
-        return await self._call("POST", self._path(resource), body)
+        return await self._call("POST", self._path(resource), body, params=_STRICT)
 
     async def replace(self, resource: Resource, body: Object) -> Object:
-        return await self._call("PUT", self._path(resource, body["metadata"]["name"]), body)
+        return await self._call("PUT", self._path(resource, body["metadata"]["name"]), body, params=_STRICT)
 
     async def delete(self, resource: Resource, name: str) -> None:
-        await self._call("DELETE", self._path(resource, name))
+        # By default, a Job's pods would stay.
+        await self._call("DELETE", self._path(resource, name), params={"propagationPolicy": "Background"})
 
     async def patch(
         self, resource: Resource, name: str, body: object, *, kind: Literal["merge", "json"] = "merge", part: str = ""

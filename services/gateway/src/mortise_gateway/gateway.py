@@ -3,7 +3,9 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
+from mortise_common.errors import StartupError
 from mortise_gateway.access.capacity import Capacity
 from mortise_gateway.access.keys import Keyring
 from mortise_gateway.access.ledger import Ledger
@@ -45,8 +47,10 @@ async def open_gateway(settings: Settings, discovery: Discovery) -> AsyncIterato
 
     def backend_for(deployment: Deployment) -> Backend:
         """Makes a model's backend. This is the one place that chooses between the kinds."""
-        if deployment.spec.upstream:
-            return UpstreamBackend(deployment, discovery.secret, validators, background)
+        if upstream := deployment.spec.upstream:
+            if deployment.team and upstream.api_key_variable:
+                raise StartupError("the gateway's variables are not a team's to use, so set apiKeySecret.")
+            return UpstreamBackend(deployment, partial(discovery.secret, team=deployment.team), validators, background)
         return WorkersBackend(Pool(deployment, hold, discovery.wake, background), compiler)
 
     catalog = Catalog(discovery, backend_for, any_name=settings.any_name)

@@ -65,6 +65,10 @@ class Tls:
     def key_and_chain(self) -> tuple[bytes, bytes]:
         return self._pair.get()
 
+    @property
+    def files(self) -> dict[str, bytes]:
+        return dict(zip(("tls.key", "tls.crt", "ca.crt"), (*self.key_and_chain, self.authority), strict=True))
+
     def client_context(self) -> ssl.SSLContext:
         """Returns a context for HTTPS to `SERVER_NAME`."""
         return _trusting(self.authority)
@@ -117,18 +121,31 @@ def configure(token: str | None, token_file: Path | None, tls_dir: Path | None) 
         raise StartupError(f"--tls-dir needs tls.crt, its key tls.key, and ca.crt, all as PEM: {error}") from None
 
 
-def headers() -> dict[str, str]:
-    """Returns the headers that authenticate a call to another service."""
-    return {"authorization": f"Bearer {tokens[0]}"} if (tokens := _tokens()) else {}
+def tokens_of(team: str) -> list[str]:
+    """Returns the tokens of a team's workers. The team can read these, so they must open nobody else's door."""
+    if not team:
+        return _tokens()
+    return [
+        f"{team}:{hmac.new(token.encode(), team.encode(errors='replace'), 'sha256').hexdigest()}" for token in _tokens()
+    ]
 
 
-def accepts(authorization: str) -> bool:
+def headers(team: str = "") -> dict[str, str]:
+    """Returns the headers that authenticate a call to another service, or to a worker of this team."""
+    return {"authorization": f"Bearer {tokens[0]}"} if (tokens := tokens_of(team)) else {}
+
+
+def accepts(authorization: str, *, from_teams: bool = False) -> bool:
     """Checks an `authorization` header. Without a token of its own, a service accepts every call."""
     if not (tokens := _tokens()):
         return True
     scheme, _, given = authorization.partition(" ")
+    if from_teams:
+        tokens = tokens + tokens_of(given.strip().partition(":")[0])
     shown = given.strip().encode(errors="replace")
-    matches = [hmac.compare_digest(shown, token.encode()) for token in tokens]  # all of them, to take constant time
+    matches = [
+        hmac.compare_digest(shown, token.encode(errors="replace")) for token in tokens
+    ]  # all of them, to take constant time
     return any(matches) and scheme.lower() == "bearer"
 
 

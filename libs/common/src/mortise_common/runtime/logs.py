@@ -4,14 +4,17 @@ An error's message can quote a prompt, a schema or a reply. So while a request i
 logged, as an argument or with its traceback, shows its type and not its message, unless prompts are to be logged.
 """
 
+import asyncio
 import copy
 import json
 import logging
 import os
 import traceback
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from mortise_common.telemetry import tracing
@@ -24,6 +27,7 @@ serving: ContextVar[Mapping[str, Any] | None] = ContextVar("serving", default=No
 with_prompts = False
 
 _PACKAGES = ("mortise_cli", "mortise_common", "mortise_grammar", "mortise_model")
+_LEVEL_SECONDS = 2
 
 
 class Loggable:
@@ -41,9 +45,21 @@ def configure_logging(
     handler.setFormatter(Formatter(component, as_json=as_json))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(as_json)
+    _set_level(component, level)
+    access.disabled = not access_lines
+
+
+async def follow_level(component: str, path: Path) -> None:
+    """Keeps the level at what a file says, so that it changes with no restart. A missing or faulty file is ignored."""
+    while True:
+        with suppress(OSError, ValueError):
+            _set_level(component, (await asyncio.to_thread(path.read_text)).strip())
+        await asyncio.sleep(_LEVEL_SECONDS)
+
+
+def _set_level(component: str, level: str) -> None:
     for package in (*_PACKAGES, f"mortise_{component}"):
         logging.getLogger(package).setLevel(level.upper())
-    access.disabled = not access_lines
 
 
 def request_id() -> str:

@@ -66,10 +66,10 @@ def open_channel(address: str) -> grpc.aio.Channel:
     return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(credentials.tls.authority), options=options)
 
 
-def call_metadata(span: tracing.Span = tracing.NO_SPAN) -> tuple[tuple[str, str], ...]:
+def call_metadata(span: tracing.Span = tracing.NO_SPAN, team: str = "") -> tuple[tuple[str, str], ...]:
     """Returns the token and the ids for a call. An interceptor would cost a task for each call and a hop a message."""
     named = {"x-request-id": request_id} if (request_id := logs.request_id()) else {}
-    return (*credentials.headers().items(), *span.headers().items(), *named.items())
+    return (*credentials.headers(team).items(), *span.headers().items(), *named.items())
 
 
 class PeerDiagnostics:

@@ -19,8 +19,10 @@ logger = logging.getLogger(__name__)
 CALLS = Counter("mortise_rpc_calls", "gRPC calls that were answered.", ["method", "code"])
 
 _HEALTH = "/grpc.health.v1.Health/"
-# Gateways poll this method, so it gets no span and no log line.
-_UNTRACED = "Describe"
+# Gateways poll these methods, so they get no span and no log line.
+_UNTRACED = ("Describe", "SetAdapters")
+# All that a team's worker may ask of the release's services. It must know an index's key, which only a request gives.
+_OPEN_TO_TEAMS = "/FetchIndex"
 # The codes that mark a span as failed. The others are answers, or the caller's doing.
 _FAULTS = frozenset(["UNKNOWN", "DEADLINE_EXCEEDED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS"])
 
@@ -43,7 +45,7 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
             return handler
         method, metadata = path.removeprefix("/"), dict(handler_call_details.invocation_metadata)
         kind = "unary_stream" if handler.response_streaming else "unary_unary"
-        if credentials.accepts(metadata.get("authorization", "")):
+        if credentials.accepts(metadata.get("authorization", ""), from_teams=method.endswith(_OPEN_TO_TEAMS)):
             return handler._replace(**{kind: partial(_observed, getattr(handler, kind), method, metadata)})
         return handler._replace(**{kind: partial(self._refuse, method, metadata)}, request_deserializer=None)
 
@@ -58,7 +60,7 @@ class CallInterceptor(grpc.aio.ServerInterceptor):
 async def _observed(behaviour: _Behaviour, method: str, metadata: Mapping[str, str], request: Any, context: Any) -> Any:
     name, began, code = method.rpartition("/")[2], time.monotonic(), "OK"
     logs.serving.set({"request_id": metadata.get("x-request-id", "")})
-    span = tracing.NO_SPAN if name == _UNTRACED else tracing.serve(method, metadata)
+    span = tracing.NO_SPAN if name in _UNTRACED else tracing.serve(method, metadata)
     try:
         return await behaviour(request, context)
     except asyncio.CancelledError:
@@ -72,7 +74,7 @@ async def _observed(behaviour: _Behaviour, method: str, metadata: Mapping[str, s
         raise
     finally:
         CALLS.labels(name, code).inc()
-        if name != _UNTRACED:
+        if name not in _UNTRACED:
             span.set(rpc_attributes(method, code))
             span.end(error=code if code in _FAULTS else None)
             milliseconds = round(1000 * (time.monotonic() - began), 1)

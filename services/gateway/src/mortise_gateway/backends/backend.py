@@ -1,7 +1,7 @@
 """The interface of whatever serves a model. No code outside a backend asks which kind it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -79,6 +79,19 @@ class Backend(ABC):
     @property
     def gauges(self) -> Gauges:
         return Gauges(self.load.now)
+
+    @property
+    def adapters(self) -> Mapping[str, "Backend"]:
+        """The backends of the model's adapters, by key."""
+        return {}
+
+    @property
+    def fault(self) -> str | None:
+        """Says why an adapter cannot be loaded. It may name files, so it is for the operator and not for clients."""
+        return None
+
+    def wake(self) -> None:  # noqa: B027
+        """Asks for a worker, if the model has any to ask for."""
 
     def gives_way(self) -> bool:
         """Says whether a fallback that is ready should take a request which would wait here. If so, the model wakes."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from mortise_common.api.names import Claimant
 from mortise_common.api.spec import ModelDeploymentSpec
 
 
@@ -16,6 +17,7 @@ class Outage(NamedTuple):
 
 @dataclass(frozen=True)
 class Deployment:
+    # As clients send it, so with its team before it.
     name: str
     spec: ModelDeploymentSpec
     # gRPC addresses of the workers that may be sent requests.
@@ -23,3 +25,11 @@ class Deployment:
     created: int = 0
     generation: int = 0
     outage: Outage | None = None
+    # The model's namespace, unless that is the release's own.
+    team: str = ""
+    # The percentage of its shared aliases that the operator gives a canary, in place of its weight.
+    canary_percent: float | None = None
+
+    @property
+    def claimant(self) -> Claimant:
+        return Claimant(self.name, self.team, self.spec)

@@ -1,14 +1,17 @@
-"""Keeps a backend for each model, and finds it by name or by alias."""
+"""Keeps a backend for each model, and finds it by any of its names."""
 
 import asyncio
 import logging
 from collections.abc import Callable, Set
 
+from mortise_common.api.names import claims, fallback_names
 from mortise_common.errors import InvalidRequestError, MortiseError, UnavailableError, UnknownModelError
 from mortise_gateway.backends.backend import Backend
 from mortise_gateway.backends.broken import BrokenBackend
 from mortise_gateway.backends.deployment import Deployment
 from mortise_gateway.catalog.discovery import Discovery, FixedDiscovery
+from mortise_gateway.catalog.splits import in_turn, main_version
+from mortise_gateway.core.request import Prompt
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +22,8 @@ class Catalog:
     ) -> None:
         """Makes an empty catalog. With `any_name`, there is one model, and every name means it."""
         self.backends: dict[str, Backend] = {}
-        self.by_name: dict[str, Backend] = {}
+        # By the name of a model, an alias or an adapter. Only a shared alias has more than one.
+        self.by_name: dict[str, list[Backend]] = {}
         self._listed = False
         self._discovery = discovery
         self._backend_for = backend_for
@@ -29,32 +33,47 @@ class Catalog:
         await self._discovery.follow(self._update)
 
     @property
+    def serving(self) -> dict[str, Backend]:
+        """The backends of the models and of their adapters, by the name that their replies have."""
+        return {backend.deployment.name: backend for versions in self.by_name.values() for backend in versions}
+
+    @property
     def ready(self) -> bool:
         """Whether the gateway can serve. In a cluster it waits for no model, as one may sleep or be broken."""
         if isinstance(self._discovery, FixedDiscovery):
-            return self._listed and not any(backend.starting for backend in self.backends.values())
+            return self._listed and not any(backend.starting for backend in self.serving.values())
         return self._listed
 
     async def wait_until_ready(self) -> None:
         while not self.ready:  # noqa: ASYNC110 - readiness is spread over the backends, and this is only for start-up
             await asyncio.sleep(0.02)
 
-    def usable(self, allowed: Set[str] | None) -> dict[str, Backend]:
-        """Returns the allowed models, by name and by alias. To allow one name of a model is to allow the model."""
+    def usable(self, allowed: Set[str] | None) -> dict[str, list[Backend]]:
+        """Returns the allowed versions of each name. To allow one name of a model is to allow the model."""
         if allowed is None:
             return self.by_name
-        backends = {self.by_name[name] for name in allowed if name in self.by_name}
-        return {name: backend for name, backend in self.by_name.items() if backend in backends}
+        teams = tuple(pattern.removesuffix("*") for pattern in allowed if pattern.endswith("/*"))
+        names = (name for name in self.by_name if name in allowed or name.startswith(teams))
+        backends = {backend for name in names for backend in self.by_name[name]}
+        usable = {name: [each for each in versions if each in backends] for name, versions in self.by_name.items()}
+        return {name: versions for name, versions in usable.items() if versions}
 
     def resolve(self, name: str | None, allowed: Set[str] | None = None) -> Backend:
-        """Finds the backend of a name. A model that is not `allowed` is treated as one that does not exist."""
+        """Finds the backend of a name. Of several versions, it is the one with the largest share."""
+        return main_version(self.versions(name, allowed))
+
+    def versions(self, name: str | None, allowed: Set[str] | None = None) -> list[Backend]:
+        """Finds the backends that share a name. A model that is not `allowed` is treated as one that does not exist."""
         if not self._listed:
             raise UnavailableError("The gateway is starting, and has not listed its models yet.")
         usable = self.usable(allowed)
         if name in usable:
             return usable[name]
-        if (self._any_name or name is None) and len(backends := set(usable.values())) == 1:
-            return backends.pop()
+        if self._any_name or name is None:
+            backends = {backend for versions in usable.values() for backend in versions}
+            # A name that the key may not use must not be answered by another adapter, or by the bare model.
+            if name not in self.by_name and len(only := backends.intersection(self.backends.values()) or backends) == 1:
+                return list(only)
         names = ", ".join(sorted(usable))
         if allowed is None:
             known = f"The models are: {names}." if names else "No model is deployed."
@@ -65,13 +84,14 @@ class Catalog:
         scope = "" if allowed is None else " for this key"
         raise UnknownModelError(f"There is no model {name[:256]!r}{scope}. {known}", "model")
 
-    def with_fallbacks(self, name: str | None, allowed: Set[str] | None = None) -> list[Backend]:
-        """Lists the model's backend and then its fallbacks'. Theirs are not followed, so there can be no circle."""
-        first = self.resolve(name, allowed)
-        if not (fallbacks := first.deployment.spec.fallbacks):
-            return [first]
+    def with_fallbacks(self, versions: list[Backend], prompt: Prompt, allowed: Set[str] | None) -> list[Backend]:
+        """Lists the backends to try: the versions, and the first one's fallbacks. Theirs are not followed."""
+        backends = in_turn(versions, prompt) if len(versions) > 1 else versions
+        if not (first := backends[0].deployment).spec.fallbacks:
+            return backends
         usable = self.usable(allowed)
-        return list(dict.fromkeys([first, *(usable[other] for other in fallbacks if other in usable)]))
+        others = (usable[name] for name in fallback_names(first.claimant, self.by_name) if name in usable)
+        return list(dict.fromkeys([*backends, *map(main_version, others)]))
 
     def close(self) -> None:
         self._update([])
@@ -84,10 +104,11 @@ class Catalog:
             backends[name] = self.backends.pop(name) if kept else self._made_for(deployment)
         for removed in self.backends.values():
             removed.close()
-        self.backends, self.by_name, self._listed = backends, dict(backends), True
-        for backend in backends.values():
-            for alias in backend.deployment.spec.aliases:
-                self.by_name.setdefault(alias, backend)
+        self.backends, self.by_name, self._listed = backends, {}, True
+        adapters = {name: backend.adapters for name, backend in backends.items()}
+        for name, claim in claims(deployment.claimant for deployment in deployments).items():
+            # A model whose backend could not be made has no adapters, and answers for them with its fault.
+            self.by_name[name] = [adapters[model].get(claim.adapter or "", backends[model]) for model in claim.models]
 
     def _made_for(self, deployment: Deployment) -> Backend:
         """Makes the backend. An error here would end every gateway, and again at each restart, so none gets out."""

@@ -13,8 +13,8 @@ class Discovery(Protocol):
     async def wake(self, name: str) -> None:
         """Asks for a worker. Called again and again while requests wait for one."""
 
-    async def secret(self, name: str, key: str) -> str:
-        """Reads one key of a Secret, or raises a LookupError that says why it cannot."""
+    async def secret(self, name: str, key: str, team: str = "") -> str:
+        """Reads one key of a team's Secret, or raises a LookupError that says why it cannot."""
 
 
 class FixedDiscovery:
@@ -29,5 +29,5 @@ class FixedDiscovery:
     async def wake(self, name: str) -> None:
         pass
 
-    async def secret(self, name: str, key: str) -> str:
+    async def secret(self, name: str, key: str, team: str = "") -> str:
         raise LookupError("there are no Secrets outside a cluster, so set apiKeyVariable")

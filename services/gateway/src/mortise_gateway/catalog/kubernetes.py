@@ -1,4 +1,4 @@
-"""Finds models and their workers by following a namespace's ModelDeployments and EndpointSlices.
+"""Finds models and their workers by following ModelDeployments and EndpointSlices.
 
 A watch brings changes at once, and a fresh listing at intervals bounds the harm of one that has gone silent.
 While the API server is away the last picture stands, so requests are still served.
@@ -10,7 +10,10 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from http import HTTPStatus
+from itertools import product
 
+from mortise_common.api.names import qualified
 from mortise_common.api.spec import ModelDeployment, ModelDeploymentSpec
 from mortise_common.kubernetes import (
     MODEL_DEPLOYMENTS,
@@ -27,14 +30,18 @@ log = logging.getLogger(__name__)
 
 ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 _SECRETS = Resource("v1", "Secret", "secrets")
+_SELECTORS = {MODEL_DEPLOYMENTS: "", ENDPOINT_SLICES: MODEL_LABEL}
 _RELIST_SECONDS = 30
 _PAUSE_SECONDS = 1.0
 
 
 class KubernetesDiscovery:
-    def __init__(self, namespace: str, client: KubernetesClient | None = None) -> None:
+    def __init__(self, namespace: str, client: KubernetesClient | None = None, teams: Iterable[str] = ()) -> None:
+        """Follows the release's namespace, and the namespace of each team."""
         self._client = client or KubernetesClient.in_cluster(namespace)
-        self._objects: dict[Resource, dict[str, Object]] = {}
+        self._teams = ["", *teams]
+        # By team and kind, and then by name.
+        self._objects: dict[tuple[str, Resource], dict[str, Object]] = {}
         self._specs: dict[tuple[str, int], ModelDeploymentSpec | None] = {}
 
     async def follow(self, publish: Callable[[list[Deployment]], None]) -> None:
@@ -43,24 +50,25 @@ class KubernetesDiscovery:
 
         def changed() -> None:
             nonlocal published
-            if self._objects.keys() == {MODEL_DEPLOYMENTS, ENDPOINT_SLICES} and (now := self._picture()) != published:
+            if len(self._objects) == len(self._teams) * len(_SELECTORS) and (now := self._picture()) != published:
                 published = now
                 publish(now)
 
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._mirror(MODEL_DEPLOYMENTS, "", changed))
-            tasks.create_task(self._mirror(ENDPOINT_SLICES, MODEL_LABEL, changed))
+            for team, resource in product(self._teams, _SELECTORS):
+                tasks.create_task(self._mirror(team, resource, changed))
 
     async def wake(self, name: str) -> None:
+        team, _, own_name = name.rpartition("/")
         patch = {"metadata": {"annotations": {WAKE_ANNOTATION: datetime.now(UTC).isoformat()}}}
         try:
-            await self._client.patch(MODEL_DEPLOYMENTS, name, patch)
+            await self._client.of_team(team).patch(MODEL_DEPLOYMENTS, own_name, patch)
         except KubernetesError as error:
             log.warning("cannot wake %s: %s", name, error)
 
-    async def secret(self, name: str, key: str) -> str:
+    async def secret(self, name: str, key: str, team: str = "") -> str:
         try:
-            found = await self._client.get(_SECRETS, name)
+            found = await self._client.of_team(team).get(_SECRETS, name)
         except KubernetesError as error:
             causes = {403: "is not listed in the chart's gateway.upstreamSecrets", 404: "does not exist"}
             cause = causes.get(error.status or 0, f"cannot be read: {error}")
@@ -72,15 +80,15 @@ class KubernetesDiscovery:
         except ValueError:
             raise LookupError(f"{key!r} of the Secret {name} is not text") from None
 
-    async def _mirror(self, resource: Resource, selector: str, changed: Callable[[], None]) -> None:
-        failing = False
+    async def _mirror(self, team: str, resource: Resource, changed: Callable[[], None]) -> None:
+        client, selector, failing = self._client.of_team(team), _SELECTORS[resource], False
         while True:
             try:
-                listing = await self._client.list(resource, selector)
-                objects = self._objects[resource] = {item["metadata"]["name"]: item for item in listing["items"]}
+                listing = await client.list(resource, selector)
+                objects = self._objects[team, resource] = {item["metadata"]["name"]: item for item in listing["items"]}
                 changed()
                 version = listing["metadata"]["resourceVersion"]
-                async for change, item in self._client.watch(resource, selector, version, _RELIST_SECONDS):
+                async for change, item in client.watch(resource, selector, version, _RELIST_SECONDS):
                     if change == "DELETED":
                         objects.pop(item["metadata"]["name"], None)
                     else:
@@ -89,25 +97,38 @@ class KubernetesDiscovery:
                 failing = False
             except KubernetesError as error:
                 if not failing:
-                    log.warning("cannot follow %s, so what is known stands for now: %s", resource.plural, error)
+                    log.warning("cannot follow %s in %s: %s", resource.plural, client.namespace, error)
                 failing = True
+                # A team that deletes its namespace or our role loses its models, and must not hold up the others.
+                if team and error.status == HTTPStatus.FORBIDDEN:
+                    self._objects[team, resource] = {}
+                    changed()
             await asyncio.sleep(_PAUSE_SECONDS)
 
     def _picture(self) -> list[Deployment]:
-        models = {
-            (model["metadata"]["uid"], model["metadata"]["generation"]): model
-            for model in self._objects[MODEL_DEPLOYMENTS].values()
-            if "deletionTimestamp" not in model["metadata"]
-        }
-        self._specs = {key: self._specs[key] if key in self._specs else _read(model) for key, model in models.items()}
-        addresses = _ready_addresses(self._objects[ENDPOINT_SLICES].values())
-        picture = []
-        for key, model in models.items():
-            if (spec := self._specs[key]) is not None:
-                name, generation = model["metadata"]["name"], model["metadata"]["generation"]
-                created = int(datetime.fromisoformat(model["metadata"]["creationTimestamp"]).timestamp())
-                picture.append(Deployment(name, spec, frozenset(addresses[name]), created, generation, _outage(model)))
+        known, self._specs, picture = self._specs, {}, []
+        for team in self._teams:
+            addresses = _ready_addresses(self._objects[team, ENDPOINT_SLICES].values())
+            for name, model in self._objects[team, MODEL_DEPLOYMENTS].items():
+                key = model["metadata"]["uid"], model["metadata"]["generation"]
+                spec = self._specs[key] = known[key] if key in known else _read(model)
+                if spec is not None and "deletionTimestamp" not in model["metadata"]:
+                    picture.append(_deployment(team, model, spec, frozenset(addresses[name])))
         return sorted(picture, key=lambda deployment: (deployment.created, deployment.name))
+
+
+def _deployment(team: str, model: Object, spec: ModelDeploymentSpec, addresses: frozenset[str]) -> Deployment:
+    metadata = model["metadata"]
+    return Deployment(
+        name=qualified(team, metadata["name"]),
+        spec=spec,
+        addresses=addresses,
+        created=int(datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()),
+        generation=metadata["generation"],
+        outage=_outage(model),
+        team=team,
+        canary_percent=model.get("status", {}).get("canary", {}).get("percent") if spec.canary else None,
+    )
 
 
 def _read(model: Object) -> ModelDeploymentSpec | None:

@@ -7,24 +7,35 @@ from mortise_common.fairness import holder_of
 from mortise_gateway.core.events import Tally
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Meter:
     """Counts the tokens of one request, whether or not its reply is ever finished."""
 
     # Charges tokens to the key's rate limit, as they are used.
-    spend: Callable[[int], None] = lambda _tokens: None
+    charge: Callable[[int], None] = lambda _tokens: None
     # What a backend used before it failed. The reply of a fallback adds it to its own usage.
     wasted: list[Tally] = field(default_factory=list)
+    prompt: int = 0
+    # A part of the prompt.
+    cached: int = 0
+    completion: int = 0
+
+    def spend(self, *, prompt: int = 0, cached: int = 0, completion: int = 0) -> None:
+        self.prompt += prompt
+        self.cached += cached
+        self.completion += completion
+        self.charge(prompt + completion)
 
 
 @dataclass(frozen=True)
 class CallContext:
-    """Goes with a request to every backend. No field has a default, so a caller cannot forget whose request it is."""
+    """Goes with a request to every backend. Who asks has no default, so that a caller cannot forget it."""
 
     request_id: str
     # Stands for the client's key, and keeps its cached prefixes and grammars apart. The operator's is empty.
     cache_salt: str
     meter: Meter
+    priority: int = 0
 
     @property
     def tenant(self) -> str:

@@ -42,6 +42,7 @@ class Started:
     # As far as they are known by now. An upstream tells them only at the end.
     prompt_tokens: int = 0
     cached_tokens: int = 0
+    fingerprint: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +121,8 @@ class Tally:
     overruled: list[Overruled] | None = None
     # The model said that no tool fits, and was asked again without them.
     tools_declined: bool = False
+    # Names the version of the model that began the choice, where that is known.
+    fingerprint: str = ""
 
 
 @dataclass(frozen=True, slots=True)

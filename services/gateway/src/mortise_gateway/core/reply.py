@@ -70,6 +70,7 @@ class Choice:
 class Reply:
     def __init__(self, model: str, prompts: int, choices_per_prompt: int) -> None:
         self.model = model
+        self.fingerprint: str | None = None
         self.choices = [Choice() for _ in range(prompts * choices_per_prompt)]
         self._choices_per_prompt = choices_per_prompt
 
@@ -78,6 +79,7 @@ class Reply:
         match event:
             case Started():
                 choice.echo = event.echo
+                self.fingerprint = self.fingerprint or event.fingerprint or None
             case Reasoning():
                 choice.reasoning += event.text
             case Content():

@@ -69,6 +69,7 @@ class ChatCompletion(TypedDict):
     object: Literal["chat.completion"]
     created: int
     model: str
+    system_fingerprint: str | None
     choices: list[ChatChoice]
     usage: CompletionUsage
     mortise: Report
@@ -89,6 +90,7 @@ class ChatEncoder(CompletionEncoder):
             "object": "chat.completion",
             "created": self.created,
             "model": self.reply.model,
+            "system_fingerprint": self.reply.fingerprint,
             "choices": [self._choice(index, choice) for index, choice in enumerate(self.reply.choices)],
             "usage": self.usage(),
             "mortise": self.reply.report,

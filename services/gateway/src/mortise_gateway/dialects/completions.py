@@ -65,6 +65,7 @@ class Completion(TypedDict):
     object: Literal["text_completion"]
     created: int
     model: str
+    system_fingerprint: str | None
     choices: list[TextChoice]
     usage: CompletionUsage
     mortise: Report
@@ -128,6 +129,7 @@ class TextEncoder(CompletionEncoder):
             "object": "text_completion",
             "created": self.created,
             "model": self.reply.model,
+            "system_fingerprint": self.reply.fingerprint,
             "choices": [
                 self._choice(
                     index, self._echo(index) + choice.content, [*choice.echo, *choice.tokens], 0, choice.reason

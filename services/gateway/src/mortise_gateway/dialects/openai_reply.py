@@ -71,6 +71,7 @@ class CompletionEncoder(Encoder):
             "object": self.chunk_object,
             "created": self.created,
             "model": self.reply.model,
+            "system_fingerprint": self.reply.fingerprint,
             "choices": choices,
         }
         if self._include_usage:

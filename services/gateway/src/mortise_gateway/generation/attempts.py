@@ -33,7 +33,7 @@ class Progress:
         if self.started:
             return []
         self.started = True
-        return [Started(self.choice, echo, self.tally.prompt_tokens, self.tally.cached_tokens)]
+        return [Started(self.choice, echo, self.tally.prompt_tokens, self.tally.cached_tokens, self.tally.fingerprint)]
 
     def count_failure(self, fault: InvalidOutputError, position: int = 0) -> None:
         """Counts an invalid value that begins at this token of the reply. Raises if it has had all its attempts."""

@@ -13,7 +13,7 @@ from mortise_gateway.core.request import Request
 from mortise_gateway.gateway import Gateway
 from mortise_gateway.http.exchange import Exchange
 from mortise_gateway.storage.shelf import Shelf
-from mortise_gateway.telemetry.record import note_model
+from mortise_gateway.telemetry.record import note_meter, note_model
 
 
 class Admission:
@@ -51,14 +51,14 @@ class Admission:
         """Takes a slot for each choice, and reserves the tokens that the request may use on the backend."""
         if request.choices > 1:
             self.slots.hold_choices(request.choices)
-        if "tokens" not in self.exchange.key.rates:
+        if not self.exchange.key.limits_tokens:
             return await self.admit()
         prompt_tokens = await in_thread_if(request.large, partial(backend.estimate_prompt_tokens, request))
         return await self.admit_input(prompt_tokens, request.choices, request.max_tokens)
 
     async def admit_input(self, tokens: int, choices: int = 0, max_tokens: int | None = None) -> CallContext:
         """Reserves the estimated tokens of an input, and those of any replies to it."""
-        if "tokens" not in self.exchange.key.rates:
+        if not self.exchange.key.limits_tokens:
             return await self.admit()
         reservation = self._new_reservation()
         await reservation.reserve(tokens, choices, max_tokens)
@@ -76,4 +76,6 @@ class Admission:
         return self.exchange.reservation
 
     def _context(self, meter: Meter) -> CallContext:
-        return CallContext(self.exchange.request_id, self.exchange.key.cache_salt, meter)
+        note_meter(meter)
+        key = self.exchange.key
+        return CallContext(self.exchange.request_id, key.cache_salt, meter, key.priority)

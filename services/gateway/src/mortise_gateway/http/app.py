@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 from typing_extensions import TypedDict
 
+from mortise_common.api.report import AdapterReport, GatewayReport
 from mortise_common.errors import (
     AuthenticationError,
     RequestError,
@@ -18,7 +19,7 @@ from mortise_common.errors import (
 )
 from mortise_common.runtime import credentials
 from mortise_common.telemetry.metrics import CONTENT_TYPE
-from mortise_gateway.dialects.dialect import Dialect
+from mortise_gateway.dialects.dialect import Dialect, new_id
 from mortise_gateway.dialects.registry import DIALECTS
 from mortise_gateway.gateway import Gateway
 from mortise_gateway.http.edge import EdgeMiddleware, Handler
@@ -33,7 +34,8 @@ from mortise_gateway.http.stored import add_stored_responses
 from mortise_gateway.http.telemetry import TelemetryMiddleware
 from mortise_gateway.playground.routes import add_pages, is_page
 from mortise_gateway.settings import Settings
-from mortise_gateway.telemetry.metrics import render_metrics
+from mortise_gateway.telemetry.metrics import render_metrics, split_outcomes
+from mortise_proto import PROTOCOL
 
 _OPEN_PATHS = frozenset(["/health", "/ready", "/openapi.json"])
 _OPEN_ADMIN_PATHS = frozenset(["/health", "/ready", "/metrics"])
@@ -81,13 +83,29 @@ def admin_app(gateway: Gateway, settings: Settings, *, on_loopback: bool) -> ASG
     _add_probes(app, description, gateway)
     _add_metrics(app, gateway, settings)
 
+    process = new_id("")
+
     @app.get("/load")
-    async def requests_in_flight() -> Response:
+    async def report() -> Response:
+        backends = gateway.catalog.backends
         return json_response(
-            {"models": {name: each.load.recent_peak for name, each in gateway.catalog.backends.items()}}
+            GatewayReport(
+                models={name: backend.load.recent_peak for name, backend in backends.items()},
+                protocol=PROTOCOL,
+                process=process,
+                outcomes=split_outcomes(),
+                adapters={
+                    name: {
+                        key: AdapterReport(workers=each.gauges.ready_workers or 0, fault=each.fault)
+                        for key, each in adapters.items()
+                    }
+                    for name, backend in backends.items()
+                    if (adapters := backend.adapters)
+                },
+            ).model_dump()
         )
 
-    @app.get("/upstreams/{name}")
+    @app.get("/upstreams/{name:path}")
     async def upstream_health(name: str) -> Response:
         backend = gateway.catalog.backends.get(name)
         reason, message, generation = "NotListed", "The gateway does not know this upstream yet.", 0
@@ -172,7 +190,7 @@ def _add_metrics(app: FastAPI, gateway: Gateway, settings: Settings) -> None:
     async def metrics(request: Request) -> Response:
         if Exchange.of(request.scope).key.models is not None:
             raise AuthenticationError("The metrics show every model, so they need a key that may use every model.")
-        gauges = {name: backend.gauges for name, backend in gateway.catalog.backends.items()}
+        gauges = {name: backend.gauges for name, backend in gateway.catalog.serving.items()}
         return Response(await render_metrics(gauges, settings.child_metrics), media_type=CONTENT_TYPE)
 
     app.add_route("/metrics", metrics, include_in_schema=False)

@@ -29,8 +29,9 @@ async def answer(gateway: Gateway, dialect: Dialect, exchange: Exchange) -> None
     """Answers a request. No status is sent until a backend has taken it, and it keeps its slots to the end."""
     with Admission(gateway, exchange) as admission:
         body, request = await read_request(admission, dialect.body)
-        backends = gateway.catalog.with_fallbacks(request.model, exchange.key.models)
-        note_model(backends[0].deployment.name)
+        versions = gateway.catalog.versions(request.model, exchange.key.models)
+        backends = gateway.catalog.with_fallbacks(versions, request.prompts[0], exchange.key.models)
+        note_model(backends[0].deployment.name, split=len(versions) > 1)
         context = await admission.admit_generation(request, backends[0])
 
         reply = Reply(backends[0].deployment.name, len(request.prompts), request.choices_per_prompt)

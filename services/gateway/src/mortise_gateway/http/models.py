@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from typing_extensions import TypedDict
 
 from mortise_gateway.backends.backend import Backend
+from mortise_gateway.catalog.splits import main_version
 from mortise_gateway.core.events import Means
 from mortise_gateway.gateway import Gateway
 from mortise_gateway.http.exchange import Exchange
@@ -53,7 +54,8 @@ def add_models(app: FastAPI, description: ApiDescription, gateway: Gateway) -> N
     @app.get("/v1/models", **description.operation(ModelList))
     async def list_models(request: Request) -> Response:
         exchange = Exchange.of(request.scope)
-        cards = [_card(*each) for each in gateway.catalog.usable(exchange.key.models).items()]
+        usable = gateway.catalog.usable(exchange.key.models)
+        cards = [_card(name, main_version(versions)) for name, versions in usable.items()]
         if not exchange.speaks_anthropic:
             return json_response(ModelList(object="list", data=cards))
         first, last = (cards[0]["id"], cards[-1]["id"]) if cards else (None, None)

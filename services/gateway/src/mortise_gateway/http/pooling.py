@@ -20,6 +20,6 @@ async def pool(kind: type[PoolingBody], admission: Admission) -> object:
     with backend.load.counted():
         pooled = await backend.pool(request, context)
     pooled = pooled._replace(prompt_tokens=pooled.prompt_tokens or estimate)
-    context.meter.spend(pooled.prompt_tokens)
+    context.meter.spend(prompt=pooled.prompt_tokens)
     count_prompt_tokens(backend.deployment.name, pooled.prompt_tokens)
     return await in_thread_if(len(pooled.rows) > _MANY_ROWS, lambda: body.reply(backend.deployment.name, pooled))

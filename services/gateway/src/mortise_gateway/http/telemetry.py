@@ -57,7 +57,7 @@ def _report(record: Record, scope: Scope) -> None:
     ended = time.monotonic()
     record.close()
     route = scope["path"] if scope["path"] in _KNOWN_ROUTES else getattr(scope.get("route"), "path", None)
-    count_request(record, route or _UNKNOWN_ROUTE, ended)
+    count_request(record, route or _UNKNOWN_ROUTE, scope.get("key_name", ""), ended)
     if record.span.recording:
         end_spans(record, scope, route, ended)
     if logs.access.isEnabledFor(logging.INFO):

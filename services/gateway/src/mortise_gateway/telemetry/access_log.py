@@ -19,6 +19,8 @@ def log_request(record: Record, scope: Scope, route: str, ended: float) -> None:
         "model": record.model or None,
         "key_name": scope.get("key_name") or None,
     }
+    if (meter := record.meter) and (record.generation or meter.prompt):
+        values |= {"prompt_tokens": meter.prompt, "cached_tokens": meter.cached, "completion_tokens": meter.completion}
     if generation := record.generation:
         values |= _generated(record, generation)
         values |= _texts(generation) if logs.with_prompts else {}
@@ -29,14 +31,11 @@ def log_request(record: Record, scope: Scope, route: str, ended: float) -> None:
 
 def _generated(record: Record, generation: GenerationRecord) -> dict[str, object]:
     first, reply = generation.first_token_at, generation.reply
-    usage = reply.usage if generation.finished else None
     return {
         "served_by": reply.model if reply.model != record.model else None,
         "constraint": generation.constraint,
         "outcome": ",".join(sorted(set(record.outcomes))) or None,
         "first_token_ms": first and round(1000 * (first - record.began), 1),
-        "prompt_tokens": usage and usage.prompt,
-        "completion_tokens": usage and usage.completion,
     }
 
 

@@ -7,15 +7,27 @@ from typing import NamedTuple, get_args
 from prometheus_client import Counter, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from mortise_common.api.canary import Outcome
+from mortise_common.errors import OutOfTimeError, OverloadedError, RequestError, UnavailableError, UpstreamError
 from mortise_common.telemetry.metrics import LATENCY_BUCKETS, REDIS_ERRORS_HELP, render
+from mortise_gateway.core.context import Meter
 from mortise_gateway.core.events import Keyword, Tier
 from mortise_gateway.core.request import KINDS
-from mortise_gateway.telemetry.record import GenerationRecord, Record, Unserved, serving_model
+from mortise_gateway.telemetry.record import (
+    CLIENT_LEFT,
+    GenerationRecord,
+    LeftWhileHeldError,
+    Record,
+    Unserved,
+    serving_model,
+)
 
 _TOKEN_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5)
 _TOKEN_TYPES = ("prompt", "cached", "completion", "reasoning", "forced")
 _OUTCOMES = ("valid", "cut", "closed_early", "regenerated", "refused")
 _CACHES = ("gateway", "compiler", "redis", "miss")
+_GENERATING_ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
+_ALARMING = (RequestError, UpstreamError, UnavailableError, LeftWhileHeldError, OutOfTimeError, OverloadedError)
 
 _REQUESTS = Counter("mortise_requests", "Requests that have ended.", ["model", "route", "status", "code"])
 _DURATION = Histogram(
@@ -35,11 +47,14 @@ _DECLINED = Counter("mortise_declined_tools", "Choices in which the model declin
 _LOOKUPS = Counter("mortise_grammar_lookups", "Grammars, by the cache that had them.", ["model", "cache"])
 _FALLBACKS = Counter("mortise_fallbacks", "Requests for this model that another served.", ["model"])
 _UNSERVED = Counter("mortise_unserved_requests", "Requests that found no worker.", ["model", "outcome"])
+_SPLIT = Counter("mortise_split_requests", "Requests for a shared alias, by version.", ["model", "outcome"])
+_KEY_REQUESTS = Counter("mortise_key_requests", "Requests of each key.", ["key", "model", "outcome"])
+_KEY_TOKENS = Counter("mortise_key_tokens", "Tokens of each key, however its requests ended.", ["key", "model", "type"])
 REDIS_ERRORS = Counter("mortise_redis_errors", REDIS_ERRORS_HELP)
 
 # The other labels' values whose series start at zero. Otherwise `rate` would miss each one's first event.
 _BY_MODEL: dict[Counter | Histogram, list[tuple[str, ...]]] = {
-    _REQUESTS: [],
+    _REQUESTS: [(route, str(error.status), error.code) for route, error in product(_GENERATING_ROUTES, _ALARMING)],
     _DURATION: [],
     _FIRST_TOKEN: [()],
     _PER_TOKEN: [()],
@@ -51,6 +66,9 @@ _BY_MODEL: dict[Counter | Histogram, list[tuple[str, ...]]] = {
     _LOOKUPS: list(product(_CACHES)),
     _FALLBACKS: [()],
     _UNSERVED: list(product(get_args(Unserved))),
+    _SPLIT: list(product(get_args(Outcome))),
+    _KEY_REQUESTS: [],
+    _KEY_TOKENS: [],
 }
 _listed: set[str] = set()
 
@@ -58,7 +76,7 @@ _listed: set[str] = set()
 class Gauges(NamedTuple):
     """What a backend measures of itself. None does not apply to its kind, and has no series."""
 
-    in_flight: int
+    in_flight: int | None = None
     held: int | None = None
     ready_workers: int | None = None
     lost_calls: int | None = None
@@ -74,16 +92,40 @@ def count_prompt_tokens(model: str, tokens: int) -> None:
     _TOKENS.labels(model, "prompt").inc(tokens)
 
 
-def count_request(record: Record, route: str, ended: float) -> None:
+def split_outcomes() -> dict[str, dict[str, int]]:
+    """Returns how many of each version's requests for a shared alias have had each outcome."""
+    counts: dict[str, dict[str, int]] = {}
+    for family in _SPLIT.collect():
+        for sample in family.samples:
+            if sample.name.endswith("_total") and sample.value:
+                counts.setdefault(sample.labels["model"], {})[sample.labels["outcome"]] = int(sample.value)
+    return counts
+
+
+def count_request(record: Record, route: str, key: str, ended: float) -> None:
     _REQUESTS.labels(record.model, route, record.status, record.error.code if record.error else "").inc()
     _DURATION.labels(record.model, route).observe(ended - record.began)
     for model, unserved in record.unserved.items():
         _UNSERVED.labels(model, unserved).inc()
+    if record.model:
+        _count_for_key(record, key)
+    if version_outcome := record.version_outcome:
+        _SPLIT.labels(record.model, version_outcome).inc()
     if generation := record.generation:
         for outcome in record.outcomes:
             _REPLIES.labels(generation.reply.model, generation.constraint, outcome).inc()
         if generation.first_token_at:
             _count_tokens(record, generation, generation.first_token_at)
+
+
+def _count_for_key(record: Record, key: str) -> None:
+    model, meter = record.served_by, record.meter or Meter()
+    outcome = "failed" if record.error else "abandoned" if record.status == CLIENT_LEFT else "finished"
+    _KEY_REQUESTS.labels(key, model, outcome).inc()
+    abandoned = meter.prompt + meter.completion if outcome == "abandoned" else 0
+    counts = {"prompt": meter.prompt, "cached": meter.cached, "completion": meter.completion, "abandoned": abandoned}
+    for kind, count in counts.items():
+        _KEY_TOKENS.labels(key, model, kind).inc(count)
 
 
 def _count_tokens(record: Record, generation: GenerationRecord, first_token_at: float) -> None:

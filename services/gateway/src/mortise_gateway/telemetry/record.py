@@ -7,8 +7,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal
 
-from mortise_common.errors import ConstraintUnsatisfiedError, InvalidConstraintError, RequestError, UnavailableError
+from mortise_common.api.canary import Outcome
+from mortise_common.errors import (
+    ConstraintUnsatisfiedError,
+    InvalidConstraintError,
+    OverloadedError,
+    RequestError,
+    UnavailableError,
+)
 from mortise_common.telemetry import tracing
+from mortise_gateway.core.context import Meter
 from mortise_gateway.core.events import Batch, Finished
 from mortise_gateway.core.reply import Reply
 from mortise_gateway.core.request import Request
@@ -62,6 +70,9 @@ class Record:
     complete: bool = False
     # A ModelDeployment's name, never the client's word for it.
     model: str = ""
+    # The model was drawn from several that share the client's word for it.
+    split: bool = False
+    meter: Meter | None = None
     error: RequestError | None = None
     generation: GenerationRecord | None = None
     # By model, since a request may try several.
@@ -73,6 +84,11 @@ class Record:
         if self.error:
             return self.error.status
         return self.sent_status if self.sent_status and self.complete else CLIENT_LEFT
+
+    @property
+    def served_by(self) -> str:
+        """Names the model that serves the request. After a fallback, it is not the one that was asked for."""
+        return self.generation.reply.model if self.generation else self.model
 
     def close(self) -> None:
         """Gives the request an error if its client left while it waited for a worker."""
@@ -89,6 +105,21 @@ class Record:
             outcomes += ["refused"] * (len(self.generation.reply.choices) - len(outcomes))
         return outcomes
 
+    @property
+    def version_outcome(self) -> Outcome | None:
+        """Says how the version that was drawn did. A client that leaves counts against it, or one could hang unseen."""
+        if not (self.split and self.generation):
+            return None
+        if self.served_by != self.model or self.status >= CLIENT_LEFT or isinstance(self.error, OverloadedError):
+            return "failed"
+        if self.error:
+            return "refused"
+        if "cut" in (outcomes := self.outcomes):
+            return "cut"
+        if "regenerated" in outcomes:
+            return "regenerated"
+        return "overruled" if any(each.tally.overruled for each in self.generation.finished) else "valid"
+
 
 def _outcome(finished: Finished) -> str:
     if finished.reason == "length":
@@ -101,9 +132,14 @@ def _outcome(finished: Finished) -> str:
 current: ContextVar[Record | None] = ContextVar("record", default=None)
 
 
-def note_model(name: str) -> None:
+def note_model(name: str, *, split: bool = False) -> None:
     if record := current.get():
-        record.model = name
+        record.model, record.split = name, split
+
+
+def note_meter(meter: Meter) -> None:
+    if record := current.get():
+        record.meter = meter
 
 
 def note_error(error: RequestError) -> None:
@@ -117,10 +153,7 @@ def note_unserved(model: str, outcome: Unserved) -> None:
 
 
 def serving_model() -> str:
-    """Names the model that serves the current request. After a fallback, it is not the one that was asked for."""
-    if not (record := current.get()):
-        return ""
-    return record.generation.reply.model if record.generation else record.model
+    return record.served_by if (record := current.get()) else ""
 
 
 def watch(batches: AsyncGenerator[Batch], request: Request, reply: Reply) -> AsyncGenerator[Batch]:

@@ -26,7 +26,8 @@ class TokenCounter:
     def begin(self, prompt_tokens: int) -> None:
         self._prompt = prompt_tokens
         self._usage = ReportedUsage()
-        self._bytes = self._pieces = self._spent = 0
+        self._bytes = self._pieces = 0
+        self._spent = 0, 0
         self._finished = False
         self._heard_at = time.monotonic()
 
@@ -38,7 +39,7 @@ class TokenCounter:
             size = len("".join([piece.text, piece.reasoning, piece.delta.refusal, *calls]).encode())
             self._bytes, self._pieces = self._bytes + size, self._pieces + (1 if size else 0)
             self._finished |= bool(piece.finish_reason)
-        self._spend_up_to(self._prompt + self._written)
+        self._spend_up_to(self._prompt, self._written)
 
     def needs_no_more(self) -> None:
         """Notes that the reply has all it is going to use, so that hanging up does not count as abandoning it."""
@@ -54,12 +55,13 @@ class TokenCounter:
             completion = max(completion, min(likely, self._request.max_tokens or likely))
         elif not (self._finished and completion):
             completion = max(completion, self._written)
-        self._spend_up_to(prompt + completion)
+        self._spend_up_to(prompt, completion)
         tally.resent_tokens += prompt
         tally.completion_tokens += completion
         tally.reasoning_tokens += usage.completion_tokens_details.reasoning_tokens
         if self._shows_cached:
             tally.cached_tokens += usage.prompt_tokens_details.cached_tokens
+            self._meter.spend(cached=max(usage.prompt_tokens_details.cached_tokens, 0))
 
     @property
     def _written(self) -> int:
@@ -67,6 +69,6 @@ class TokenCounter:
         estimate = max(tokens_in(self._bytes), self._pieces)
         return min(estimate, self._request.max_tokens or estimate)
 
-    def _spend_up_to(self, tokens: int) -> None:
-        self._meter.spend(tokens - self._spent)
-        self._spent = tokens
+    def _spend_up_to(self, prompt: int, completion: int) -> None:
+        self._meter.spend(prompt=prompt - self._spent[0], completion=completion - self._spent[1])
+        self._spent = prompt, completion

@@ -29,7 +29,8 @@ class ChoiceCalls:
         self._model = planner.model
         self._pool = pool
         self._index = index
-        self._spend = plan.context.meter.spend
+        # A prompt's choices pay for it once, with the first call of the first of them.
+        self._pays_for_prompt = index % plan.request.choices_per_prompt == 0
         seed = plan.request.sampling.seed
         self._seed = secrets.randbits(64) if seed is None else seed
 
@@ -37,7 +38,7 @@ class ChoiceCalls:
         """Goes on with another prompt, whose tokens count as well as the first one's."""
         self.plan = plan
         self.tally.resent_tokens += len(plan.prompt_tokens)
-        self._spend(len(plan.prompt_tokens))
+        self._pays_for_prompt = True
 
     def request(self, max_tokens: int, top_logprobs: int | None = None) -> wire.GenerateRequest:
         """Builds a request with no grammar, for what follows the prompt and any thinking."""
@@ -55,11 +56,13 @@ class ChoiceCalls:
             top_logprobs=top_logprobs,
             max_tokens=max_tokens,
             cache_salt=self.plan.context.cache_salt,
+            adapter=self._planner.adapter,
+            priority=self.plan.context.priority,
             sampling=wire.Sampling(**sampling, choice=self._index % request.choices_per_prompt),
         )
 
     def generate(self, request: wire.GenerateRequest) -> aclosing[AsyncGenerator[wire.GenerateResponse]]:
-        return aclosing(self._pool.generate(request, self.plan.prefix_key))
+        return aclosing(self._metered(request))
 
     async def whole_reply(self, request: wire.GenerateRequest) -> list[wire.GenerateResponse]:
         async with self.generate(request) as responses:
@@ -74,13 +77,11 @@ class ChoiceCalls:
         request.sampling.temperature = 0
         async with self.generate(request) as responses:
             async for response in responses:
-                self._spend(len(response.tokens))
                 self.tally.completion_tokens += len(response.tokens)
                 yield response.tokens
 
     def account_for(self, response: wire.GenerateResponse) -> Batch:
-        """Charges a message's tokens and notes how its grammar is held. Returns the choice's first event, once."""
-        self._spend(len(response.tokens))
+        """Notes how a message's grammar is held. Returns the choice's first event, once."""
         if not response.HasField("start"):
             return []
         self.watched = response.start.watched
@@ -91,11 +92,22 @@ class ChoiceCalls:
                 self._planner.compiler.ask_for_index(artifact, self._model)
         if not self.progress.started:
             self.tally.prompt_tokens += response.start.image_tokens
+            self.tally.fingerprint = response.start.fingerprint
         return self.start(response.start.cached_tokens)
 
     def start(self, cached_tokens: int = 0, echo: tuple[Token, ...] = ()) -> Batch:
         if not self.progress.started:
             self.tally.cached_tokens = min(cached_tokens, self.tally.prompt_tokens)
-            if self._index % self.plan.request.choices_per_prompt == 0:  # a prompt's choices pay for it once
-                self._spend(self.tally.prompt_tokens)
         return self.progress.start(echo)
+
+    async def _metered(self, request: wire.GenerateRequest) -> AsyncGenerator[wire.GenerateResponse]:
+        """Makes a call, and charges its tokens as they come, so that a reply which is abandoned has paid."""
+        spend, prompt = self.plan.context.meter.spend, len(self.plan.prompt_tokens)
+        request.repeats_prompt = not self._pays_for_prompt
+        async with aclosing(self._pool.generate(request, self.plan.prefix_key)) as responses:
+            async for response in responses:
+                if self._pays_for_prompt and response.HasField("start"):
+                    start, self._pays_for_prompt, request.repeats_prompt = response.start, False, True
+                    spend(prompt=prompt + start.image_tokens, cached=min(start.cached_tokens, prompt))
+                spend(completion=len(response.tokens))
+                yield response

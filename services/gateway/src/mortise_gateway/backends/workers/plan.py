@@ -83,8 +83,10 @@ class Plan:
 class Planner:
     """Makes the plans of one request. The requests that it is given have their options resolved."""
 
-    def __init__(self, model: Model, compiler: CompilerClient, context: CallContext) -> None:
+    def __init__(self, model: Model, compiler: CompilerClient, context: CallContext, adapter: str = "") -> None:
         self.model = model
+        # The key of the adapter that the request is for, if any.
+        self.adapter = adapter
         self.compiler = compiler
         self.context = context
         self._most_tokens = model.context_length + _COUNTED_EXCESS

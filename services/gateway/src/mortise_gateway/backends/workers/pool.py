@@ -44,9 +44,13 @@ class Pool:
         self._learning = asyncio.Lock()
         self.update(deployment)
 
-    @property
-    def ready_workers(self) -> int:
-        return len(self._usable())
+    def ready_workers(self, adapter: str = "") -> int:
+        return len(self._usable(adapter))
+
+    def fault_of(self, adapter: str) -> str | None:
+        """Says why an adapter cannot be loaded, once every worker has failed to."""
+        causes = [replica.adapters.state.failed.get(adapter) for replica in self._usable()]
+        return causes[0] if causes and all(causes) else None
 
     def update(self, deployment: Deployment) -> None:
         previous, self.deployment = self.deployment, deployment
@@ -57,7 +61,9 @@ class Pool:
             for replica in self._replicas.values():
                 replica.mark_unready()
         for address in deployment.addresses - self._replicas.keys():
-            self._replicas[address] = Replica(address, self._learn, self._on_usable)
+            self._replicas[address] = Replica(address, deployment.team, self._learn, self._on_change)
+        for replica in self._replicas.values():
+            replica.adapters.follow(deployment)
         self.room.update(deployment)
 
     def close(self) -> None:
@@ -81,7 +87,7 @@ class Pool:
         began = bool(request.generated_tokens)
         patient_until = time.monotonic() + self.room.seconds if began else 0.0
         while True:
-            replicas = await self._replicas_for(request)
+            replicas = await self._replicas_for(request, request.adapter)
             loads = {replica.address: replica.load.now for replica in replicas if replica.address not in full}
             if not loads:
                 if time.monotonic() >= patient_until:
@@ -89,7 +95,7 @@ class Pool:
                 await asyncio.sleep(_FULL_RETRY_SECONDS)
                 full.clear()
                 continue
-            replica = self._replicas[pick(prefix_key, loads)]
+            replica = self._replicas[pick(prefix_key + request.adapter.encode(), loads)]
             try:
                 async with aclosing(replica.generate(request)) as responses:
                     async for response in responses:
@@ -114,10 +120,12 @@ class Pool:
             except WorkerLostError as error:
                 self._leave(replica, error, lost := lost + 1)
 
-    async def _replicas_for(self, request: GenerateRequest | PoolRequest) -> list[Replica]:
+    async def _replicas_for(self, request: GenerateRequest | PoolRequest, adapter: str = "") -> list[Replica]:
         """Waits for workers, and returns those that run the model which the request was built for."""
-        await self.room.wait_until(self._usable, holder_of(request.cache_salt))
-        if not (replicas := self._usable(request.model_digest)):
+        await self.room.wait_until(lambda: self._usable(adapter) or self._lacks(adapter), holder_of(request.cache_salt))
+        if not (usable := self._usable(adapter)):
+            raise UnavailableError(f"That adapter of {self.deployment.name!r} cannot be loaded, or has been removed.")
+        if not (replicas := [each for each in usable if each.model and each.model.digest == request.model_digest]):
             raise ModelChangedError(f"The model {self.deployment.name!r} was replaced during the request.")
         return replicas
 
@@ -129,8 +137,13 @@ class Pool:
         if lost > _LOST_WORKERS:
             raise error
 
-    def _usable(self, digest: str | None = None) -> list[Replica]:
-        return [each for each in self._replicas.values() if each.model and digest in (None, each.model.digest)]
+    def _usable(self, adapter: str = "") -> list[Replica]:
+        return [each for each in self._replicas.values() if each.has(adapter)]
+
+    def _lacks(self, adapter: str) -> bool:
+        """Whether it is no use to wait for an adapter."""
+        listed = (each.key for each in self.deployment.spec.adapters or ())
+        return bool(adapter and (adapter not in listed or self.fault_of(adapter)))
 
     async def _learn(self, worker: WorkerClient) -> Served:
         """Asks a worker for its model, and builds that unless it is known already."""
@@ -149,8 +162,8 @@ class Pool:
             log.warning("%s: %s", self.deployment.name, model.template_fault)
         return model
 
-    def _on_usable(self, model: Served) -> None:
-        self.last_model = model
+    def _on_change(self, model: Served | None) -> None:
+        self.last_model = model or self.last_model
         self.room.announce()
 
 

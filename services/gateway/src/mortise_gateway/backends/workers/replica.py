@@ -8,6 +8,7 @@ from typing import TypeAlias, TypeVar
 
 from mortise_common.runtime.health import SECONDS_BETWEEN_CHECKS, Health, check_health
 from mortise_gateway.backends.load import Load
+from mortise_gateway.backends.workers.adapter_sync import AdapterSync
 from mortise_gateway.backends.workers.worker_client import WorkerClient, WorkerLostError
 from mortise_gateway.prompts.model import Model
 from mortise_proto.v2.worker_pb2 import GenerateRequest, GenerateResponse, ModelDescription, PoolRequest, PoolResponse
@@ -27,14 +28,19 @@ class Replica:
     """One worker. It has a `model` from when it describes itself until it fails a call, freezes or is retired."""
 
     def __init__(
-        self, address: str, learn: Callable[[WorkerClient], Awaitable[Served]], on_usable: Callable[[Served], None]
+        self,
+        address: str,
+        team: str,
+        learn: Callable[[WorkerClient], Awaitable[Served]],
+        on_change: Callable[[Served | None], None],
     ) -> None:
         self.address = address
         self.model: Served | None = None
         self.load = Load()
-        self._client = WorkerClient(address)
+        self._client = WorkerClient(address, team)
+        self.adapters = AdapterSync(self._client, lambda: on_change(self.model))
         self._learn = learn
-        self._on_usable = on_usable
+        self._on_change = on_change
         self._marked_unready = asyncio.Event()
         self._responsive = asyncio.Event()
         self._responsive.set()
@@ -42,6 +48,10 @@ class Replica:
         self._waits: set[asyncio.Timeout] = set()
         self._keeper = asyncio.create_task(self._keep_described())
         self._watcher = asyncio.create_task(self._keep_watch())
+
+    def has(self, adapter: str) -> bool:
+        """Whether it can take a request for this adapter or, if that is empty, for the model itself."""
+        return self.model is not None and (not adapter or adapter in self.adapters.state.loaded)
 
     async def generate(self, request: GenerateRequest) -> AsyncGenerator[GenerateResponse]:
         with self.load.counted():
@@ -56,11 +66,13 @@ class Replica:
     def mark_unready(self) -> None:
         """Takes it out of use until it has described itself again."""
         self.model = None
+        self.adapters.forget()
         self._marked_unready.set()
 
     async def retire(self) -> None:
         """Closes the channel once the replies in progress on it have ended. Until then it may still freeze."""
         self._keeper.cancel()
+        self.adapters.close()
         try:
             await self.load.idle()
         finally:
@@ -107,7 +119,7 @@ class Replica:
             else:
                 if not self._marked_unready.is_set():
                     self.model = model
-                    self._on_usable(model)
+                    self._on_change(model)
                 await self._marked_unready.wait()
             # Also after a failed call: a worker that is going down may describe itself for a moment yet.
             await asyncio.sleep(_RETRY_SECONDS)

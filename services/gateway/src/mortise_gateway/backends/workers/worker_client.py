@@ -23,6 +23,8 @@ from mortise_proto.v2.worker_pb2 import (
     ModelDescription,
     PoolRequest,
     PoolResponse,
+    SetAdaptersRequest,
+    SetAdaptersResponse,
 )
 from mortise_proto.v2.worker_pb2_grpc import WorkerStub
 
@@ -47,7 +49,8 @@ _ERRORS: dict[grpc.StatusCode, type[RequestError]] = {
 
 
 class WorkerClient:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, team: str = "") -> None:
+        self._team = team
         self.channel = open_channel(address)
         self._address = address
         self._stub = WorkerStub(self.channel)
@@ -56,7 +59,7 @@ class WorkerClient:
     async def describe(self, known_digest: str) -> ModelDescription:
         request = DescribeRequest(known_digest=known_digest)
         try:
-            description = await self._stub.Describe(request, timeout=_DESCRIBE_SECONDS, metadata=call_metadata())
+            description = await self._stub.Describe(request, timeout=_DESCRIBE_SECONDS, metadata=self._metadata())
         except grpc.aio.AioRpcError as error:
             self._peer.failed(error)
             raise WorkerLostError(f"The worker did not describe its model: {error.details()}") from error
@@ -66,7 +69,7 @@ class WorkerClient:
     async def generate(self, request: GenerateRequest) -> AsyncGenerator[GenerateResponse]:
         """Yields the worker's messages, up to the one that has `finish`. Closing the generator cancels the call."""
         span, code = tracing.current.get().child(_GENERATE, "client"), "CANCELLED"
-        call = self._stub.Generate(request, metadata=call_metadata(span))
+        call = self._stub.Generate(request, metadata=self._metadata(span))
         try:
             async for response in call:
                 if response.HasField("finish"):
@@ -86,12 +89,21 @@ class WorkerClient:
 
     async def pool(self, request: PoolRequest) -> PoolResponse:
         try:
-            return await self._stub.Pool(request, metadata=call_metadata())
+            return await self._stub.Pool(request, metadata=self._metadata())
+        except grpc.aio.AioRpcError as error:
+            raise _error_of(error) from error
+
+    async def set_adapters(self, request: SetAdaptersRequest) -> SetAdaptersResponse:
+        try:
+            return await self._stub.SetAdapters(request, timeout=_DESCRIBE_SECONDS, metadata=self._metadata())
         except grpc.aio.AioRpcError as error:
             raise _error_of(error) from error
 
     async def close(self) -> None:
         await self.channel.close()
+
+    def _metadata(self, span: tracing.Span = tracing.NO_SPAN) -> tuple[tuple[str, str], ...]:
+        return call_metadata(span, self._team)
 
 
 def _error_of(error: grpc.aio.AioRpcError) -> RequestError:

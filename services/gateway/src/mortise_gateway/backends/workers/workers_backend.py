@@ -1,8 +1,11 @@
 """The backend of a model on workers that take tokens and a grammar: our own, or vLLM behind its sidecar."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 
+from mortise_common.api.adapter import Adapter
+from mortise_common.api.names import qualified
 from mortise_common.api.sampling import SamplingDefaults
 from mortise_common.errors import InvalidRequestError
 from mortise_gateway.backends.backend import Backend, Facts, Tokenizer
@@ -31,6 +34,9 @@ _LAST_RESORT = SamplingDefaults(temperature=1)
 
 
 class WorkersBackend(Backend):
+    # The key of the adapter that its requests name, if any.
+    _adapter = ""
+
     def __init__(self, pool: Pool, compiler: CompilerClient) -> None:
         super().__init__(pool.deployment)
         self._pool = pool
@@ -38,7 +44,11 @@ class WorkersBackend(Backend):
 
     @property
     def ready(self) -> bool:
-        return self._pool.ready_workers > 0
+        return self._pool.ready_workers(self._adapter) > 0
+
+    @property
+    def adapters(self) -> Mapping[str, Backend]:
+        return {each.key: AdapterBackend(self, each) for each in self.deployment.spec.adapters or ()}
 
     @property
     def facts(self) -> Facts:
@@ -67,12 +77,15 @@ class WorkersBackend(Backend):
     def gauges(self) -> Gauges:
         pool = self._pool
         broken = pool.room.broken and not self.ready
-        return Gauges(self.load.now, pool.room.held, pool.ready_workers, pool.lost_calls, broken)
+        return Gauges(self.load.now, pool.room.held, pool.ready_workers(), pool.lost_calls, broken)
+
+    def wake(self) -> None:
+        self._pool.room.wake()
 
     def gives_way(self) -> bool:
         if self.ready or self.deployment.spec.hold_seconds is not None:
             return False
-        self._pool.room.wake()
+        self.wake()
         return True
 
     def estimate_prompt_tokens(self, request: Request) -> int:
@@ -128,7 +141,7 @@ class WorkersBackend(Backend):
         if not isinstance(model := await self._pool.model(context.tenant), Model):
             route = "/v1/embeddings" if model.embeds else "/v1/rerank"
             raise InvalidRequestError(f"model: {self.deployment.name!r} writes no text: use it with {route}", "model")
-        return Planner(model, self._compiler, context)
+        return Planner(model, self._compiler, context, self._adapter)
 
     async def _choices(self, request: Request, context: CallContext) -> AsyncGenerator[Batch]:
         planner = await self._planner(context)
@@ -138,6 +151,27 @@ class WorkersBackend(Backend):
         return fan_out(
             request, lambda prompt, choice: WorkerChoice(planned[prompt], planner, self._pool, choice).batches()
         )
+
+
+class AdapterBackend(WorkersBackend):
+    """One adapter of a model. It has the model's workers, and its requests count towards the model's load."""
+
+    def __init__(self, base: WorkersBackend, adapter: Adapter) -> None:
+        super().__init__(base._pool, base._compiler)
+        self.deployment = replace(base.deployment, name=qualified(base.deployment.team, adapter.name))
+        self.load, self._adapter = base.load, adapter.key
+
+    @property
+    def starting(self) -> bool:
+        return not (self.ready or self.fault)
+
+    @property
+    def fault(self) -> str | None:
+        return self._pool.fault_of(self._adapter)
+
+    @property
+    def gauges(self) -> Gauges:
+        return Gauges(ready_workers=self._pool.ready_workers(self._adapter))
 
 
 def _pool_request(request: Embed | Rerank, digest: str, context: CallContext) -> PoolRequest:
