@@ -6,11 +6,13 @@ import httpx
 
 from mortise_common.api.spec import ModelDeployment
 from mortise_common.kubernetes import KubernetesClient
-from mortise_operator import workers
-from mortise_operator.plan import Observed, plan
+from mortise_operator.defaults import WorkerDefaults
+from mortise_operator.observed import Observed
+from mortise_operator.plan import plan
+from mortise_operator.pods import worker_template
 from mortise_operator.resources import DEPLOYMENTS
 
-DEFAULTS = workers.WorkerDefaults(image="worker:1", cuda_image="worker-cuda:1")
+DEFAULTS = WorkerDefaults(image="worker:1", cuda_image="worker-cuda:1")
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
 
@@ -23,16 +25,20 @@ def spec_of(model):
     return ModelDeployment.from_cluster(model).spec
 
 
-def template_of(model):
-    return workers.pod_template(model["metadata"]["name"], spec_of(model), DEFAULTS)
+def template_of(model, defaults=DEFAULTS):
+    return worker_template(model["metadata"], spec_of(model), defaults)
 
 
-def pod(model, *, ready=True, draining=False, **status):
-    metadata = template_of(model)["metadata"] | {"creationTimestamp": "2030-01-01T00:00:00Z"}
+def pod(model, *, ready=True, draining=False, defaults=DEFAULTS, **status):
+    metadata = template_of(model, defaults)["metadata"] | {"creationTimestamp": "2030-01-01T00:00:00Z"}
     if draining:
         metadata["deletionTimestamp"] = "2030-01-01T00:01:00Z"
     conditions = [{"type": "Ready", "status": str(ready)}]
-    return {"metadata": metadata, "status": {"phase": "Running", "conditions": conditions} | status}
+    return {
+        "metadata": metadata,
+        "spec": {"nodeName": "node"},
+        "status": {"phase": "Running", "conditions": conditions} | status,
+    }
 
 
 def crashed_pod(model, exit_code, **ending):
@@ -43,12 +49,17 @@ def crashed_pod(model, exit_code, **ending):
     return pod(model, ready=False, containerStatuses=[container])
 
 
-def planned(model, pods=(), *, after=None, running=None, demand=0, warmup=None, now=NOW, **observed):
+def planned(model, pods=(), *, after=None, running=None, demand=0, warmup=None, now=NOW, defaults=DEFAULTS, **observed):
     """`after` is the plan of the pass before, and `running` the replica count of a Deployment that exists."""
     model = model | {"status": after.status.to_wire()} if after else model
     if running is not None:
         observed["children"] = {DEPLOYMENTS: {"spec": {"replicas": running}}}
-    return plan(Observed(model, spec_of(model), pods=pods, **observed), DEFAULTS, demand, warmup, now)
+    return plan(Observed(model, spec_of(model), pods=pods, **observed), defaults, demand, warmup, now)
+
+
+def following(plan, model, pods=(), **options):
+    """The next pass, once `plan` has been carried out."""
+    return planned(model, pods, after=plan, children=plan.children, **options)
 
 
 def verdict(plan, type="Ready"):

@@ -84,3 +84,11 @@ async def test_calls_carry_the_current_token_and_check_the_shared_certificate(tm
             assert (await Gateways(f"127.0.0.1:{server.port}", http).load()).complete
 
     assert heard == ["Bearer old", "Bearer new"]
+
+
+async def test_outcomes_are_counted_once_and_from_each_gateways_start():
+    reports = [("a", 500), ("a", 503), ("restarted", 0), ("restarted", 2)]
+    answers = iter({"models": {}, "process": name, "outcomes": {"new": {"cut": count}}} for name, count in reports)
+    polled = gateways(lambda _: httpx.Response(200, json=next(answers)))
+
+    assert [(await polled.load()).outcomes["new"]["cut"] for _ in reports] == [0, 3, 0, 2]

@@ -2,10 +2,11 @@ from datetime import timedelta
 
 import pytest
 
-from mortise_operator.plan import WarmupOutcome, name_owners
+from mortise_common.api.names import Claimant, claims
+from mortise_operator.plan import WarmupOutcome
 from mortise_operator.reporting import Event, events_between
 from mortise_operator.status import Condition, Status
-from tests.operator.support import NOW, crashed_pod, model, planned, pod, replicas, verdict
+from tests.operator.support import NOW, crashed_pod, model, planned, pod, replicas, spec_of, verdict
 
 TO_ZERO = {"minReplicas": 0, "maxReplicas": 4}
 COMPILED = Condition.of("Warm", True, "Compiled", "")
@@ -120,10 +121,15 @@ def test_a_name_beats_an_alias_and_an_older_alias_a_newer():
     newer = model("a", created="2030-02-01T00:00:00Z", aliases=["gpt-4o", "own"])
     older = model("b", aliases=["gpt-4o", "a"])
 
-    owners = name_owners([newer, older])
+    settled = claims(Claimant(each["metadata"]["name"], "", spec_of(each)) for each in (older, newer))
 
-    assert owners == {"a": "a", "b": "b", "gpt-4o": "b", "own": "a"}
-    assert planned(newer, name_owners=owners).status.condition("Aliased").message == "gpt-4o leads to b"
+    assert {name: claim.models for name, claim in settled.items()} == {
+        "a": ["a"],
+        "b": ["b"],
+        "gpt-4o": ["b"],
+        "own": ["a"],
+    }
+    assert planned(newer, claims=settled).status.condition("Aliased").message == "gpt-4o leads to b"
 
 
 def test_a_status_changes_only_when_something_has_happened():

@@ -7,7 +7,7 @@ import pytest
 
 from mortise_common.kubernetes import WAKE_ANNOTATION
 from mortise_operator.gateways import Load
-from mortise_operator.plan import Observed
+from mortise_operator.observed import Observed
 from mortise_operator.reconciler import Reconciler
 from tests.operator.support import DEFAULTS, client_of, model, pod, spec_of
 

@@ -1,7 +1,7 @@
 import pytest
 
 from mortise_common.api.spec import ModelDeploymentSpec
-from mortise_operator import vllm, workers
+from mortise_operator import vllm
 from tests.operator.support import DEFAULTS, model, planned, pod, spec_of, template_of, verdict
 
 GPUS = {"limits": {"nvidia.com/gpu": 4}}
@@ -19,7 +19,7 @@ CHART = DEFAULTS.model_copy(
 
 
 def containers(**spec):
-    pod = workers.pod_template("big", spec_of(model(engine="vllm", **spec)), CHART)["spec"]
+    pod = template_of(model("big", engine="vllm", **spec), CHART)["spec"]
     [server], [sidecar] = pod["initContainers"], pod["containers"]
     mounted = {mount["name"] for container in (server, sidecar) for mount in container["volumeMounts"]}
     assert mounted == {volume["name"] for volume in pod["volumes"]}
@@ -46,6 +46,7 @@ def test_vllm_gets_the_gpus_and_the_specs_settings():
         "--revision": "v2",
         "--tokenizer-revision": "v2",
         "--dtype": "auto",
+        "--scheduling-policy": "priority",
         "--max-model-len": "512",
         "--kv-cache-memory-bytes": str(2**31),
         "--tensor-parallel-size": "2",
@@ -117,7 +118,7 @@ def test_a_mistake_is_refused(spec, complaint):
 def test_the_status_says_why_vllm_did_not_start(log, reason, said):
     broken = model(engine="vllm")
     ending = {"exitCode": 1, "message": f"{log}\nRuntimeError: It failed. See root cause above.\nleaked semaphores"}
-    server = {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": ending}}
+    server = {"name": "vllm", "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": ending}}
 
     result = planned(broken, [pod(broken, ready=False, initContainerStatuses=[server])])
     assert verdict(result) == (False, reason)

@@ -5,7 +5,7 @@ import pytest
 from mortise_cli.commands.worker import worker
 from mortise_common.api.spec import worker_environment
 from mortise_operator.resources import DEPLOYMENTS
-from mortise_operator.workers import child_name, pod_template
+from mortise_operator.workers import child_name
 from tests.operator.support import DEFAULTS, model, planned, spec_of, template_of
 
 
@@ -66,6 +66,7 @@ def test_a_worker_gives_way_early_only_under_zero_surge(surge, unavailable):
         {"warmup": ["{}"]},
         {"options": {"extraKeys": True}},
         {"replicas": 3},
+        {"aliases": ["prod"], "weight": 1, "canary": {}},
         {"rollout": {"maxSurge": 0}},
     ],
 )
@@ -76,7 +77,9 @@ def test_what_the_workers_do_not_read_does_not_replace_them(change):
 def test_the_worker_reads_every_variable_that_the_spec_sets():
     sizes = dict.fromkeys(("contextLength", "maxBatchSize", "maxBatchTokens", "kvCacheSize", "threads"), 8)
 
-    assert worker_environment(spec_of(model(revision="v1", **sizes))).keys() <= {flag.envvar for flag in worker.params}
+    assert worker_environment(spec_of(model(revision="v1", adapters=[], **sizes))).keys() <= {
+        flag.envvar for flag in worker.params
+    }
 
 
 def test_the_environment_has_the_hub_token_and_the_authors_overrides():
@@ -120,7 +123,7 @@ def test_a_worker_has_hours_to_load_and_all_of_its_drain_time_to_stop():
 def test_under_tls_a_worker_is_probed_on_its_metrics_port():
     with_tls = DEFAULTS.model_copy(update={"tls": True})
 
-    [worker] = pod_template("smol", spec_of(model()), with_tls)["spec"]["containers"]
+    [worker] = template_of(model(), with_tls)["spec"]["containers"]
 
     assert {"name": "metrics", "containerPort": 9464} in worker["ports"]
     assert [worker[f"{kind}Probe"]["httpGet"] for kind in ("startup", "readiness", "liveness")] == [

@@ -15,6 +15,8 @@ from mortise_common.kubernetes import (
     Object,
     Resource,
 )
+from mortise_operator.resources import JOBS
+from mortise_operator.trials import LAST_GOOD_ANNOTATION
 
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
@@ -35,12 +37,17 @@ class Children:
     ) -> Literal["Created", "Restored"] | None:
         """Writes a child unless `live`, as listed, is right. Returns what happened, if that deserves an Event."""
         last_desired, last_result = self._written.get(resource, (None, None))
+        if resource == JOBS and live:
+            if live["metadata"]["name"] == desired["metadata"]["name"]:
+                return None  # it cannot be changed, and its name has a digest of it
+            await self.remove(resource, live)
+            live = None
         if live and desired == last_desired and _essence(live) == last_result:
             return None
         try:
             live = live or await self._find_unlabelled(resource, desired)
             if live:
-                result = await self._client.replace(resource, _replacement(desired, live))
+                result = await self._client.replace(resource, _replacement(desired, live, last_desired))
             else:
                 result = await self._client.create(resource, desired)
         except KubernetesError as error:
@@ -76,16 +83,17 @@ def _essence(child: Object) -> object:
     return child["spec"], child["metadata"].get("labels"), child["metadata"].get("ownerReferences")
 
 
-def _replacement(desired: Object, live: Object) -> Object:
+def _replacement(desired: Object, live: Object, last_desired: Object | None) -> Object:
     """Returns the desired child, with others' labels and annotations and the mark of `kubectl rollout restart`."""
-    kept = {
-        key: live["metadata"][key]
-        for key in ("resourceVersion", "annotations", "finalizers")
-        if key in live["metadata"]
-    }
-    labels = live["metadata"].get("labels", {}) | desired["metadata"]["labels"]
+    metadata = {key: live["metadata"][key] for key in ("resourceVersion", "finalizers") if key in live["metadata"]}
+    metadata |= desired["metadata"]
+    ours = {LAST_GOOD_ANNOTATION, *(last_desired["metadata"]["labels"] if last_desired else ())}
+    for marks in ("labels", "annotations"):
+        others = {name: value for name, value in live["metadata"].get(marks, {}).items() if name not in ours}
+        metadata[marks] = others | desired["metadata"].get(marks, {})
     spec = desired["spec"]
     if restarted := live["spec"].get("template", {}).get("metadata", {}).get("annotations", {}).get(_RESTARTED_AT):
-        marked = spec["template"]["metadata"] | {"annotations": {_RESTARTED_AT: restarted}}
+        marked = dict(spec["template"]["metadata"])
+        marked["annotations"] = marked.get("annotations", {}) | {_RESTARTED_AT: restarted}
         spec = spec | {"template": spec["template"] | {"metadata": marked}}
-    return desired | {"metadata": kept | desired["metadata"] | {"labels": labels}, "spec": spec}
+    return desired | {"metadata": metadata, "spec": spec}

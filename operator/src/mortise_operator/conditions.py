@@ -1,6 +1,6 @@
 """Works out the conditions in a ModelDeployment's status from what its pods are doing."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,7 +10,7 @@ from mortise_operator.faults import Fault, condition_of, diagnose, eviction, is_
 from mortise_operator.resources import TEMPLATE_LABEL
 from mortise_operator.status import Condition
 
-_UNPLACED = ("NoGpuFree", "Unschedulable")
+UNPLACED = ("NoGpuFree", "Unschedulable")
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,28 @@ class Fleet:
     draining: bool
 
     @classmethod
-    def of(cls, deployment: Object | None, pods: Sequence[Object], template: str, *, verified: bool) -> Self:
+    def of(
+        cls,
+        workload: Object | None,
+        pods: Sequence[Object],
+        helpers: Sequence[Object],
+        template: str,
+        *,
+        verified: bool,
+    ) -> Self:
         current = [pod for pod in pods if pod["metadata"]["labels"].get(TEMPLATE_LABEL) == template]
-        living, updated = list(filter(_is_living, pods)), list(filter(_is_living, current))
+        living, updated = list(filter(is_living, pods)), list(filter(is_living, current))
         unready = [pod for pod in updated if not _is_ready(pod)]
         ready = sum(map(_is_ready, living))
         updated_ready = len(updated) - len(unready)
-        fault = diagnose(deployment, unready)
+        # A leader only waits while one of its followers cannot start. A prefetch's pod has no template label.
+        followers = [pod for pod in helpers if pod["metadata"]["labels"].get(TEMPLATE_LABEL) == template]
+        stuck_follower = diagnose(None, [pod for pod in followers if is_living(pod) and not _is_ready(pod)])
+        fault = diagnose(workload, unready) or stuck_follower
         # Evicted pods linger, and say nothing about a spec that has worked.
         if not (fault or verified or updated_ready):
             fault = eviction(current)
-        coming_up = bool(ready) or any(map(is_coming_up, living))
+        coming_up = bool(ready) or (any(map(is_coming_up, living)) and not stuck_follower)
         draining = any("deletionTimestamp" in pod["metadata"] for pod in pods)
         return cls(len(living), ready, len(updated), updated_ready, fault, coming_up, draining)
 
@@ -73,26 +84,17 @@ def available(fleet: Fleet, readiness: Condition) -> Condition:
 def outage(fleet: Fleet, availability: Condition, scaled_by: str) -> str:
     """Says why requests should not wait for a worker, or nothing while one is ready or on its way."""
     reason = availability.reason
-    if availability.holds or fleet.coming_up or reason in ("Starting", "RollingOut"):
+    if availability.holds or fleet.coming_up or reason in ("Starting", "RollingOut", "Prefetching"):
         return ""
     if reason == "Stopped":
         # An HPA may scale from zero on the requests that wait.
         return "Stopped" if scaled_by == "replicas" else ""
-    if fleet.draining and reason in (*_UNPLACED, "PodsRefused"):
+    if fleet.draining and reason in (*UNPLACED, "PodsRefused"):
         return ""
-    return "Unplaced" if reason in _UNPLACED else "Broken"
+    return "Unplaced" if reason in UNPLACED else "Broken"
 
 
-def aliased(name: str, spec: ModelDeploymentSpec, owners: Mapping[str, str]) -> Iterator[Condition]:
-    """Yields the `Aliased` condition, which only a model with aliases has."""
-    lost = [f"{alias} leads to {owners[alias]}" for alias in spec.aliases if owners.get(alias, name) != name]
-    if lost:
-        yield Condition.of("Aliased", False, "AliasTaken", "; ".join(lost))
-    elif spec.aliases:
-        yield Condition.of("Aliased", True, "AliasesFree", "every alias leads to this model")
-
-
-def _is_living(pod: Object) -> bool:
+def is_living(pod: Object) -> bool:
     return "deletionTimestamp" not in pod["metadata"] and pod["status"].get("phase") not in ("Failed", "Succeeded")
 
 

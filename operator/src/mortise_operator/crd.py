@@ -9,6 +9,15 @@ from mortise_common.kubernetes import MODEL_DEPLOYMENTS, Object
 from mortise_operator.status import Status
 
 _NAME_LENGTH = 63  # the name is a label's value on the workers
+_NO_OPERATOR = {
+    "type": "Ready",
+    "status": "Unknown",
+    "reason": "NoOperator",
+    "message": "no operator has seen it: install Mortise in this namespace, or add the namespace to a release's teams",
+    "observedGeneration": 0,
+    "lastTransitionTime": "1970-01-01T00:00:00Z",
+}
+_BEFORE_ANY_OPERATOR = {"description": "What the operator last saw.", "default": {"conditions": [_NO_OPERATOR]}}
 
 
 def definition() -> Object:
@@ -22,7 +31,7 @@ def definition() -> Object:
             "kind": {"type": "string"},
             "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": _NAME_LENGTH}}},
             "spec": _schema_of(ModelDeploymentSpec, defaults=True) | {"description": "The model and how to run it."},
-            "status": _schema_of(Status, defaults=False) | {"description": "What the operator last saw."},
+            "status": _schema_of(Status, defaults=False) | _BEFORE_ANY_OPERATOR,
         },
     }
     scale = {
@@ -36,7 +45,8 @@ def definition() -> Object:
         _column("Reason", "string", _condition("Ready", "reason")),
         _column("Workers", "integer", ".status.readyReplicas"),
         _column("Desired", "integer", ".status.desiredReplicas"),
-        _column("Warm", "string", _condition("Warm", "status")),
+        _column("Warm", "string", _condition("Warm", "reason")),
+        _column("Canary", "number", ".status.canary.percent") | {"priority": 1},
         _column("Age", "date", ".metadata.creationTimestamp"),
         _column("Message", "string", _condition("Ready", "message")) | {"priority": 1},
     ]

@@ -44,7 +44,7 @@ def is_coming_up(pod: Object) -> bool:
     if not (fault := _pod_fault(pod)):
         return True
     unready_since = condition_of(pod, "Ready").get("lastTransitionTime", "")
-    containers = [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
+    containers = [*_unfinished_init(pod), *pod["status"].get("containerStatuses", [])]
     starts = [ending.get("startedAt") for ending in map(_last_exit, containers) if ending]
     # A pod that was never ready has been unready since before its first start.
     return fault.reason in _EXITS and all(start and start < unready_since for start in starts)
@@ -70,17 +70,22 @@ def _pod_fault(pod: Object) -> Fault | None:
         message = scheduling.get("message", "")
         return Fault("NoGpuFree" if _NO_GPU.search(message) else "Unschedulable", message)
     # vLLM is an init container that keeps running. Once it has started, its last exit explains nothing.
-    starting = [
-        container for container in pod["status"].get("initContainerStatuses", []) if not container.get("started")
-    ]
+    starting = [container for container in _unfinished_init(pod) if not container.get("started")]
     for container in [*starting, *pod["status"].get("containerStatuses", [])]:
         waiting = container.get("state", {}).get("waiting", {})
         if reason := _BY_WAITING_REASON.get(waiting.get("reason")):
             return Fault(reason, waiting.get("message", waiting["reason"]))
         # The last exit stands while the next attempt loads, or the reason would flicker with each restart.
         if ending := _last_exit(container):
-            return _vllm_fault(ending) if container in starting else _exit_fault(ending)
+            return (
+                _vllm_fault(ending) if container.get("name") == "vllm" else _exit_fault(ending, container.get("name"))
+            )
     return None
+
+
+def _unfinished_init(pod: Object) -> list[Object]:
+    containers = pod["status"].get("initContainerStatuses", [])
+    return [each for each in containers if each.get("state", {}).get("terminated", {}).get("exitCode") != 0]
 
 
 def _last_exit(container: Object) -> Object:
@@ -98,12 +103,13 @@ def _vllm_fault(ending: Object) -> Fault:
     return Fault("OutOfMemory" if _NO_MEMORY.search(message) else "WorkerCrashed", message)
 
 
-def _exit_fault(ending: Object) -> Fault:
+def _exit_fault(ending: Object, container: str | None = None) -> Fault:
+    who = "the worker" if container in (None, "worker", "sidecar") else f"the container {container}"
     if ending.get("reason") == "OOMKilled":
-        return Fault("OutOfMemory", "the worker was killed for its memory: raise resources.limits.memory")
+        return Fault("OutOfMemory", f"{who} was killed for its memory: raise resources.limits.memory")
     lines = ending.get("message", "").strip().splitlines()
     said = [line.removeprefix("mortise: ") for line in lines if line.startswith("mortise: ")]
     if reason := _BY_EXIT_STATUS.get(ending["exitCode"]):
         return Fault(reason, "".join((said or lines)[-1:]))
-    message = ": ".join([f"the worker exited with status {ending['exitCode']}", *(said or lines)[-1:]])
+    message = ": ".join([f"{who} exited with status {ending['exitCode']}", *(said or lines)[-1:]])
     return Fault("WorkerCrashed", message)

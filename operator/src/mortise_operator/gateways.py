@@ -4,15 +4,17 @@ import asyncio
 import json
 import logging
 import socket
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import httpx
 
+from mortise_common.api.report import AdapterReport, GatewayReport
 from mortise_common.runtime import credentials
 from mortise_operator.plan import WarmupOutcome
 from mortise_operator.status import Condition
+from mortise_proto import PROTOCOL
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +26,17 @@ NOT_LISTED = "NotListed"
 
 
 class Load(NamedTuple):
+    """What the gateways report, added up. Models are under the names that clients send."""
+
     in_flight: Counter[str]
+    # Every gateway has answered.
     complete: bool
+    # Of the requests for shared aliases, since the last poll.
+    outcomes: Mapping[str, Counter[str]] = {}
+    # By model and key. None if no gateway has answered.
+    adapters: Mapping[str, Mapping[str, AdapterReport]] | None = None
+    # No gateway is of a release that cannot talk to our workers.
+    same_protocol: bool = True
 
 
 class UpstreamHealth(NamedTuple):
@@ -51,6 +62,7 @@ class Gateways:
     def __init__(self, address: str, http: httpx.AsyncClient) -> None:
         self._url = httpx.URL(f"{'https' if credentials.tls else 'http'}://{address}")
         self._http = http
+        self._last_reports: dict[str, GatewayReport] = {}
 
     async def load(self) -> Load:
         try:
@@ -58,8 +70,15 @@ class Gateways:
         except OSError as error:
             logger.debug("no gateway is ready: %s", error)
             return Load(Counter(), complete=False)
-        answers = await asyncio.gather(*map(self._load_of, {str(address[0]) for *_, address in found}))
-        return Load(sum(filter(None, answers), Counter()), complete=None not in answers)
+        answers = await asyncio.gather(*map(self._report_of, {str(address[0]) for *_, address in found}))
+        reports = list(filter(None, answers))
+        return Load(
+            in_flight=sum((Counter(report.models) for report in reports), Counter()),
+            complete=len(reports) == len(answers),
+            outcomes=self._new_outcomes(reports),
+            adapters=_least_loaded(reports) if reports else None,
+            same_protocol=all(report.protocol == PROTOCOL for report in reports),
+        )
 
     async def warm_up(self, model: str, entries: Sequence[str], digest: str) -> WarmupOutcome:
         """Tries every entry, so that a bad one does not leave the others cold."""
@@ -86,11 +105,21 @@ class Gateways:
         except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
             return UpstreamHealth(False, "NoGateway", f"no gateway says whether it can reach the upstream: {error!r}")
 
-    async def _load_of(self, host: str) -> Counter[str] | None:
+    def _new_outcomes(self, reports: list[GatewayReport]) -> dict[str, Counter[str]]:
+        """Returns what each gateway has counted since the last poll. A first report may hold hours, and is skipped."""
+        outcomes = defaultdict[str, Counter[str]](Counter)
+        for report in reports:
+            before = self._last_reports.get(report.process, report)
+            for model, counts in report.outcomes.items():
+                outcomes[model] += Counter(counts) - Counter(before.outcomes.get(model, {}))
+        self._last_reports = {report.process: report for report in reports}
+        return outcomes
+
+    async def _report_of(self, host: str) -> GatewayReport | None:
         try:
             response = await self._http.get(self._url.copy_with(host=host, path="/load"), timeout=_POLL_SECONDS)
-            return Counter(response.raise_for_status().json()["models"])
-        except (httpx.HTTPError, ValueError, KeyError) as error:
+            return GatewayReport.model_validate_json(response.raise_for_status().content)
+        except (httpx.HTTPError, ValueError) as error:
             logger.info("the gateway at %s did not report its load: %r", host, error)
             return None
 
@@ -110,6 +139,20 @@ class Gateways:
             return _complaint(response)
         response.raise_for_status()
         return None
+
+
+def _least_loaded(reports: list[GatewayReport]) -> dict[str, dict[str, AdapterReport]]:
+    """Takes each adapter's lowest count, so that it is called loaded only once every gateway can use it."""
+    unheard_of = AdapterReport(workers=0)
+    return {
+        model: {
+            key: min(
+                (each.adapters.get(model, {}).get(key, unheard_of) for each in reports), key=lambda one: one.workers
+            )
+            for key in adapters
+        }
+        for model, adapters in reports[0].adapters.items()
+    }
 
 
 def _describe(error: httpx.HTTPError) -> str:

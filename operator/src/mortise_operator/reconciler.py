@@ -2,18 +2,22 @@
 
 import asyncio
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, WAKE_ANNOTATION, KubernetesClient
+from mortise_operator import canaries
 from mortise_operator.autoscaler import Autoscaler
 from mortise_operator.children import ChildRefusedError, Children
+from mortise_operator.defaults import WorkerDefaults
 from mortise_operator.gateways import Gateways, Load
-from mortise_operator.plan import Observed, Plan, WarmupOutcome, plan
+from mortise_operator.observed import Observed
+from mortise_operator.plan import Plan, WarmupOutcome, plan
 from mortise_operator.reporting import Event, publish_status, record
+from mortise_operator.status import CanaryState, Status
 from mortise_operator.upstreams import UpstreamWatch, plan_upstream
-from mortise_operator.workers import WorkerDefaults
 
 _WARMUP_RETRY_SECONDS = 3
 
@@ -36,33 +40,46 @@ class Reconciler:
         self._warmup: WarmupOutcome | None = None
         self._warming: asyncio.Task[None] | None = None
         self._watch: UpstreamWatch | None = None
+        # The canary's step, and the outcomes of requests since it began.
+        self._step: CanaryState | None = None
+        self._outcomes = defaultdict[str, Counter[str]](Counter)
 
-    @property
-    def autoscales(self) -> bool:
-        return self._autoscaler is not None
-
-    async def reconcile(self, seen: Observed) -> None:
-        self._seen = seen
+    async def reconcile(self, seen: Observed) -> Status:
+        if seen.status.canary != self._step:
+            self._step = seen.status.canary
+            self._outcomes.clear()
+        seen = self._seen = replace(seen, outcomes=self._outcomes)
         self._demand = self._recommend(seen)
         now = datetime.now(UTC)
         if watch := self._watch_upstream(seen):
             planned = plan_upstream(seen, watch.health, self._warmup, now)
         else:
             planned = plan(seen, self._defaults, self._demand, self._warmup, now)
-        self._proving = planned.proving
+        # A sleeping model that is woken only to try a template goes back to sleep at once, and frees its GPU.
+        self._proving = planned.proving and not seen.status.verified_template
         try:
             await self._apply(seen, planned)
         except ChildRefusedError as error:
             planned = plan(replace(seen, refusal=str(error)), self._defaults, self._demand, self._warmup, now)
-        await publish_status(self._client, seen.model, planned.status)
+        status = planned.status.model_copy(update={"release": self._defaults.release})
+        await publish_status(self._client, seen.model, status)
         if planned.warm_up and (self._warming is None or self._warming.done()):
             self._warming = asyncio.create_task(self._warm_up(seen, planned.warm_up))
+        return status
 
     def observe(self, load: Load) -> None:
-        if self._seen and self._autoscaler and (settings := self._seen.spec.autoscaling):
-            in_flight = load.in_flight[self._seen.name]
+        """Takes the gateways' report, and asks for a pass if that would change the workers or a canary."""
+        if not (seen := self._seen):
+            return
+        if self._autoscaler and (settings := seen.spec.autoscaling):
+            in_flight = load.in_flight[seen.claimant.name]
             self._autoscaler.observe(in_flight, settings, time.monotonic(), complete=load.complete)
-            if self._recommend(self._seen) != self._demand:
+            if self._recommend(seen) != self._demand:
+                self._request_pass()
+        if self._step and self._step.phase == "Progressing":
+            for model, counts in load.outcomes.items():
+                self._outcomes[model] += counts
+            if canaries.advance(seen, datetime.now(UTC)).state != self._step:
                 self._request_pass()
 
     def close(self) -> None:
@@ -77,7 +94,7 @@ class Reconciler:
             self._watch.close()
             self._watch = None
         if seen.spec.upstream and not self._watch:
-            self._watch = UpstreamWatch(self._gateways, seen.name, generation, self._request_pass)
+            self._watch = UpstreamWatch(self._gateways, seen.claimant.name, generation, self._request_pass)
         return self._watch
 
     def _recommend(self, seen: Observed) -> int:
@@ -105,5 +122,5 @@ class Reconciler:
     async def _warm_up(self, seen: Observed, digest: str) -> None:
         if self._warmup and self._warmup.digest == digest:
             await asyncio.sleep(_WARMUP_RETRY_SECONDS)
-        self._warmup = await self._gateways.warm_up(seen.name, seen.spec.warmup, digest)
+        self._warmup = await self._gateways.warm_up(seen.claimant.name, seen.spec.warmup, digest)
         self._request_pass()

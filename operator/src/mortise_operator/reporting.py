@@ -13,8 +13,8 @@ from mortise_operator.workers import reference_to
 logger = logging.getLogger(__name__)
 
 # A condition that is false for one of these reasons is nothing to worry about.
-_ROUTINE = {"Starting", "RollingOut", "Stopped"}
-_UNREMARKABLE = {"Pending", "NothingToWarm", "AliasesFree"}
+_ROUTINE = {"Starting", "RollingOut", "Stopped", "Queued", "Prefetching", "Progressing"}
+_UNREMARKABLE = {"Pending", "NothingToWarm", "AliasesFree", "FallbacksExist", "SuccessorFirst"}
 
 
 class Event(NamedTuple):
@@ -27,6 +27,8 @@ def events_between(before: Status, after: Status) -> Iterator[Event]:
     if before.scaled_by and before.desired_replicas != after.desired_replicas:
         change = f"from {before.desired_replicas} to {after.desired_replicas} workers"
         yield Event("Scaled", f"{change}, by {after.scaled_by}")
+    if before.canary and after.canary and after.canary.phase == "Progressing" and after.canary != before.canary:
+        yield Event("Progressing", f"from {before.canary.percent:g}% to {after.canary.percent:g}% of the requests")
     for condition in after.conditions:
         earlier = before.condition(condition.type)
         is_news = earlier is None or earlier.reason != condition.reason

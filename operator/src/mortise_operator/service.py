@@ -5,39 +5,70 @@ Only kopf's event handlers are used. Its timers and change handlers would put fi
 
 import asyncio
 import os
+import socket
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import kopf
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, KubernetesClient
-from mortise_operator.controller import Controller
+from mortise_common.telemetry import monitor
+from mortise_operator.controller import Controller, Scope
+from mortise_operator.defaults import WorkerDefaults
+from mortise_operator.election import Election
 from mortise_operator.gateways import Gateways, admin_client
-from mortise_operator.resources import AUTOSCALERS, CHILDREN, MANAGED, PODS
-from mortise_operator.workers import WorkerDefaults
+from mortise_operator.resources import AUTOSCALERS, CHILDREN, GROUPS, MANAGED, PODS
+from mortise_operator.upgrade_gate import UpgradeGate
 
+# The CRD of LeaderWorkerSet may be missing. Its pods show what matters.
+_OURS = (PODS, *(kind for kind in CHILDREN if kind != GROUPS))
 _WATCH_SECONDS = 60
 _STUCK_SECONDS = 300
 
 
-async def serve(namespace: str, gateway_address: str, defaults: WorkerDefaults, health_port: int) -> None:
-    client = KubernetesClient.in_cluster(namespace)
+@dataclass(frozen=True)
+class Settings:
+    namespace: str
+    teams: Sequence[str]
+    gateway_address: str
+    health_port: int
+    concurrent_trials: int
+    # The name of the Lease by which several operators choose one to act.
+    lease: str | None
+
+
+async def serve(settings: Settings, defaults: WorkerDefaults) -> None:
+    client = KubernetesClient.in_cluster(settings.namespace)
+    scope = Scope(settings.teams, settings.concurrent_trials)
+    if election := settings.lease and Election(
+        client, settings.lease, os.environ.get("POD_ID") or socket.gethostname()
+    ):
+        scope = replace(scope, leads=election.leads)
     # The operator ends if any of these fails, so that Kubernetes restarts it whole.
     async with admin_client() as http, asyncio.TaskGroup() as tasks:
-        controller = Controller(client, Gateways(gateway_address, http), defaults)
+        controller = Controller(client, Gateways(settings.gateway_address, http), defaults, scope)
         loops = [
             tasks.create_task(controller.reconcile_for_ever()),
             tasks.create_task(controller.follow_load_for_ever()),
+            tasks.create_task(_become_ready(controller.gate)),
+            *([tasks.create_task(election.run(controller.request_pass))] if election else []),
         ]
         await kopf.operator(
             registry=_registry(controller),
-            settings=_settings(),
+            settings=_kopf_settings(),
             standalone=True,
-            namespaces=[namespace],
-            liveness_endpoint=health_endpoint(os.environ.get("POD_IP", ""), health_port),
+            namespaces=[settings.namespace, *settings.teams],
+            liveness_endpoint=health_endpoint(os.environ.get("POD_IP", ""), settings.health_port),
         )
         for loop in loops:
             loop.cancel()
+
+
+async def _become_ready(gate: UpgradeGate) -> None:
+    await gate.opened.wait()
+    monitor.probes["/ready"] = True
 
 
 def health_endpoint(pod_ip: str, port: int) -> str:
@@ -52,7 +83,7 @@ def _registry(controller: Controller) -> kopf.OperatorRegistry:
     async def changed(**_: Any) -> None:
         controller.request_pass()
 
-    for resource in (MODEL_DEPLOYMENTS, AUTOSCALERS, PODS, *CHILDREN):
+    for resource in (MODEL_DEPLOYMENTS, AUTOSCALERS, *_OURS):
         kopf.on.event(resource.api_version, resource.plural, registry=registry, id=resource.plural)(changed)
 
     @kopf.on.probe(registry=registry, id="secondsSinceLastPass")
@@ -64,12 +95,12 @@ def _registry(controller: Controller) -> kopf.OperatorRegistry:
     return registry
 
 
-def _settings() -> kopf.OperatorSettings:
+def _kopf_settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # it would need to read namespaces and CRDs across the cluster
     settings.posting.enabled = False
     settings.watching.server_timeout = _WATCH_SECONDS
     settings.watching.client_timeout = _WATCH_SECONDS + 10
-    for resource in (PODS, *CHILDREN):
+    for resource in _OURS:
         settings.watching.label_selectors[resource.api_version, resource.plural] = MANAGED
     return settings

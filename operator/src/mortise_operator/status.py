@@ -14,7 +14,7 @@ _MESSAGE_LENGTH = 1000  # an Event's message may not be much longer
 
 class Condition(Manifest):
     type: str
-    """`Ready`, `Available`, `Warm` or `Aliased`."""
+    """What it is about, such as `Ready`."""
     status: Literal["True", "False", "Unknown"]
     """Whether it holds."""
     reason: str
@@ -35,6 +35,37 @@ class Condition(Manifest):
         return self.status == "True"
 
 
+class Trial(Manifest):
+    template: str
+    """The pod template that is being tried."""
+    since: str
+    """When the try began, or when it failed."""
+    failed: bool = False
+    """Whether the model is back on `verifiedTemplate`, until the next try."""
+
+
+class CanaryState(Manifest):
+    phase: Literal["Progressing", "Promoted", "RolledBack"]
+    """How far the canary has come."""
+    percent: float
+    """The share of its aliases' requests that the gateways give it."""
+    since: str
+    """When it got that share."""
+    spec: str
+    """A digest of the spec that was judged. Another spec begins again, unless this one was promoted."""
+
+
+class AdapterStatus(Manifest):
+    name: str
+    """The adapter's name."""
+    state: Literal["Pending", "Loading", "Loaded", "Failed"]
+    """`Pending` means that the model has no ready worker."""
+    workers: int = 0
+    """The workers that have it."""
+    message: str = ""
+    """Why it failed."""
+
+
 class Status(Manifest):
     observed_generation: int = 0
     """The generation of the spec that the operator last acted on."""
@@ -46,6 +77,8 @@ class Status(Manifest):
     """Workers of the current spec."""
     desired_replicas: int = 0
     """Workers that there should be."""
+    successors: int = 0
+    """More workers than that, which take over from those on nodes that are being drained."""
     scaled_by: str = ""
     """What decides `desiredReplicas`: `replicas`, `autoscaling`, or a HorizontalPodAutoscaler by name."""
     outage: str = ""
@@ -55,13 +88,25 @@ class Status(Manifest):
     """The label selector of the workers."""
     verified_template: str = ""
     """The last pod template to give a ready worker. A model sleeps only once its current one has."""
+    trial: Trial | None = None
+    """For a model that may sleep, the try of a pod template that has not given a ready worker yet."""
+    release: str = ""
+    """Identifies the chart's settings, and the operator, that last acted on the model."""
+    prefetched: str = ""
+    """Where in the `cacheVolume` the prefetch has put the model."""
+    canary: CanaryState | None = None
+    """The progress of a canary."""
+    adapters: list[AdapterStatus] | None = None
+    """The state of each adapter."""
     warmup_digest: str = ""
     """Identifies the warm-up that the `Warm` condition reports."""
     conditions: list[Condition] = Field(
         default=[], json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
     """`Ready`: the current spec is served. `Available`: requests are answered, if only by old workers.
-    `Warm`: every `warmup` entry compiled. `Aliased`: every alias leads to this model."""
+    `Warm`: every `warmup` entry compiled. `Aliased`: every alias leads to this model.
+    `FallbacksFound`: every fallback exists. `Adapted`: every adapter is loaded. `Promoted`: the canary has passed.
+    `DrainSafe`: an eviction waits for a successor."""
 
     @classmethod
     def of(cls, model: Object) -> Self:
@@ -84,6 +129,10 @@ class Status(Manifest):
     def out_of_service(self, reason: str, message: str, generation: int, now: datetime, **fields: object) -> Self:
         conditions = (Condition.of(type, False, reason, message) for type in ("Ready", "Available"))
         return self.followed_by(conditions, generation, now, outage="", **fields)
+
+
+def seconds_since(stamp: str, now: datetime) -> float:
+    return (now - datetime.fromisoformat(stamp)).total_seconds()
 
 
 def timestamp(utc: datetime) -> str:

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable
 from datetime import datetime
 
-from mortise_operator import conditions
 from mortise_operator.gateways import NOT_LISTED, Gateways, UpstreamHealth
-from mortise_operator.plan import Observed, Plan, WarmupOutcome, warmup_outcome
-from mortise_operator.status import Condition, Status
-from mortise_operator.workers import digest
+from mortise_operator.observed import Observed
+from mortise_operator.plan import Plan, WarmupOutcome, status_with, warmup_outcome
+from mortise_operator.resources import digest
+from mortise_operator.status import Condition
 
 # Each question may be a request to a paid API.
 _SECONDS_WHILE_READY = 30
@@ -18,7 +18,7 @@ _SECONDS_WHILE_UNLISTED = 0.5
 
 def plan_upstream(seen: Observed, health: UpstreamHealth | None, warmup: WarmupOutcome | None, now: datetime) -> Plan:
     """Plans an upstream's status. `health` is the latest answer about this generation of the spec."""
-    spec, before, generation = seen.spec, Status.of(seen.model), seen.model["metadata"]["generation"]
+    spec, before, generation = seen.spec, seen.status, seen.model["metadata"]["generation"]
     assert spec.upstream
     recorded = before.condition("Ready") if before.observed_generation == generation else None
     if health and health.reason != NOT_LISTED:
@@ -27,9 +27,8 @@ def plan_upstream(seen: Observed, health: UpstreamHealth | None, warmup: WarmupO
         ready = recorded or Condition.of("Ready", False, "Starting", "no gateway has tried the upstream yet")
     warm = warmup_outcome(spec, digest([spec.model, spec.upstream.to_wire()]), before, warmup)
     available = ready.model_copy(update={"type": "Available"})
-    verdicts = [ready, available, warm.condition, *conditions.aliased(seen.name, spec, seen.name_owners)]
-    status = Status(conditions=before.conditions).followed_by(
-        verdicts, generation, now, warmup_digest=warm.digest if warm.settled else ""
+    status = status_with(
+        seen, [ready, available, warm.condition], now, warmup_digest=warm.digest if warm.settled else ""
     )
     return Plan({}, status, warm_up=warm.digest if ready.holds and not warm.settled else None)
 
