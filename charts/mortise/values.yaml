@@ -3,16 +3,34 @@
 #     model: HuggingFaceTB/SmolLM2-1.7B-Instruct
 models: {}
 
+# More namespaces to serve, which must exist. Their models are named NAMESPACE/NAME.
+teams: []
+
+# The start of every object's name, instead of the release's name.
+fullnameOverride: ""
+# For every object of the chart, and for the workers.
+commonLabels: {}
+# More objects to create with the release. Each is a template, as an object or a string.
+extraObjects: []
+
+global:
+  # Takes the place of the registry's host in the name of every image below, such as for a mirror.
+  imageRegistry: ""
+  # Added to image.pullSecrets.
+  imagePullSecrets: []
+
 image:
   # Images are named REGISTRY/gateway:TAG and so on, as `make images` builds them.
   registry: localhost/mortise
   # By default, the chart's appVersion.
   tag: ""
+  # By image, such as {gateway: "sha256:…", worker-cuda: "sha256:…"}.
+  digests: {}
   pullPolicy: IfNotPresent
   # Names of Secrets.
   pullSecrets: []
 
-# debug, info, warning or error.
+# debug, info, warning or error. Workers follow a change with no restart.
 logLevel: info
 # json or text.
 logFormat: json
@@ -64,13 +82,24 @@ monitoring:
     ruleLabels: {}
     # Names of alerts to leave out.
     disabled: []
+    # By alert, such as {MortiseSlowFirstToken: {threshold: 30, for: 5m, severity: critical}}.
+    overrides: {}
     # Where docs/alerts.md is published. Each alert then links to its entry.
     runbookUrl: ""
 
-# The gateway, compiler, operator and redis sections also take podAnnotations, nodeSelector, tolerations,
-# affinity, priorityClassName, env, and an image that overrides the one above.
+# The gateway, compiler, operator and redis sections also take podLabels, podAnnotations, nodeSelector, tolerations,
+# affinity, topologySpreadConstraints, priorityClassName, env, extraVolumes, extraVolumeMounts, and an image that
+# overrides the one above.
 gateway:
   replicas: 2
+  # A HorizontalPodAutoscaler instead of `replicas`. A gateway uses about one core at most.
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    targetCpu: 600m
+  serviceAccount:
+    annotations: {}
   apiKey:
     # With false, anyone who can reach the gateway can use it.
     enabled: true
@@ -81,6 +110,8 @@ gateway:
   # More keys, by name. Every field is optional: without `key`, one is generated and kept across upgrades.
   # `previousKey` is accepted as well, under the same limits, while clients move to a new one.
   #   search: {models: [smol], requestsPerMinute: 600, tokensPerMinute: 200000}
+  #   batch: {models: ["team-a/*"], priority: -1, tokensPerDay: 50000000}
+  # With apiKey.existingSecret, each one's key is that Secret's entry `key-NAME`.
   keys: {}
   # Origins whose pages may call the API from a browser, such as https://app.example.com. The playground needs none.
   corsOrigins: []
@@ -103,6 +134,7 @@ gateway:
   service:
     type: ClusterIP
     port: 80
+    loadBalancerClass: ""
     annotations: {}
   podDisruptionBudget:
     enabled: true
@@ -115,11 +147,23 @@ compiler:
   replicas: 1
   # How long the cluster's DNS caches an answer. A compiler that is being replaced serves until its successor is known.
   dnsCacheSeconds: 30
+  podDisruptionBudget:
+    enabled: true
+    maxUnavailable: 1
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 4Gi}
 
 operator:
+  # Of several, one acts and the others stand by.
+  replicas: 1
+  # How many sleeping models may be woken at once to try a new pod template.
+  concurrentTrials: 2
+  # Let it read nodes, which a model's rollout.surgeOnDrain needs. This takes a ClusterRole, so by default it is as
+  # hooks.applyCrd.
+  # readNodes: true
+  serviceAccount:
+    annotations: {}
   resources:
     requests: {cpu: 20m, memory: 96Mi}
     limits: {memory: 512Mi}
@@ -131,6 +175,12 @@ worker:
   cudaImage: ""
   # Such as HF_ENDPOINT or HTTPS_PROXY.
   env: []
+  # For each resource of which a model names neither a request nor a limit.
+  resources:
+    requests: {cpu: 100m, memory: 1Gi}
+  # Laid over every worker's pod, as a model's own podTemplate is. This section also takes podLabels, podAnnotations,
+  # nodeSelector, tolerations, affinity, priorityClassName and serviceAccountName, as short forms.
+  podTemplate: {}
 
 # For models with `engine: vllm`. A change here replaces their workers.
 vllm:
@@ -158,7 +208,7 @@ redis:
     limits: {memory: 512Mi}
   # Setting url or existingSecret here replaces the bundled Redis.
   external:
-    # redis://… or, for TLS, rediss://…
+    # redis://… or, for TLS, rediss://…, of Redis or Valkey. For a cluster, give any of its nodes.
     url: ""
     # A Secret with the URL under `url`.
     existingSecret: ""
@@ -171,6 +221,8 @@ ingress:
   className: ""
   # Without one, every host name matches.
   host: ""
+  # It is not rewritten. /v1 exposes the API without the playground.
+  path: /
   # A kubernetes.io/tls Secret for the host.
   tlsSecret: ""
   # Added to the chart's own, which turn off buffering and lengthen timeouts.
@@ -197,9 +249,16 @@ networkPolicy:
 hooks:
   # Update the CRD on `helm upgrade`. It needs the right to create a ClusterRole.
   applyCrd: true
+  # End `helm upgrade` only once the new operator has seen every model, so that `kubectl wait` can follow it.
+  awaitOperator: true
   # On `helm uninstall`, remove the workers of ModelDeployments that the release does not own.
   removeWorkers: true
+  # For the hooks' pods and that of `helm test`, such as {sidecar.istio.io/inject: "false"}.
+  podLabels: {}
+  podAnnotations: {}
 
+# OpenShift gives pods their ids, so there the three below are left out. `auto` asks the cluster.
+openShift: auto
 # For every pod, workers included. These meet the `restricted` Pod Security level.
 podSecurityContext:
   runAsNonRoot: true

@@ -1,43 +1,54 @@
 """Is the service well? Traffic, errors, latency and saturation as clients see them, then the services behind."""
 
 from scripts.dashboards.panels import board, figure, graph
-from scripts.dashboards.queries import WHOLE_RANGE, of_models, of_namespace, percentiles, quantile, rate, share, total
+from scripts.dashboards.queries import (
+    LATELY,
+    of_models,
+    of_namespace,
+    percentiles,
+    percentiles_by_model,
+    quantile,
+    rate,
+    share,
+    total,
+)
 
 REQUESTS = of_models("mortise_requests_total")
 FAILED = of_models("mortise_requests_total", 'status=~"5.."')
 FIRST_TOKEN = of_models("mortise_time_to_first_token_seconds")
 NEXT_TOKEN = of_models("mortise_time_per_output_token_seconds")
 OUTPUT = of_models("mortise_tokens_total", 'type="completion"')
+READY = 'condition="Ready"'
 SERVICES = 'job=~"mortise-(gateway|compiler|operator)"'
 
 FIGURES = [
-    figure("Requests", "The mean rate over the time range.", "reqps", rate(REQUESTS, over=WHOLE_RANGE)),
+    figure("Requests", "The mean rate over the last five minutes.", "reqps", rate(REQUESTS, over=LATELY)),
     figure(
         "Server errors",
-        "The share of requests in the time range that ended in a 5xx, streams that failed midway included.",
+        "The share of requests in the last five minutes that ended in a 5xx, streams that failed midway included.",
         "percentunit",
-        share(FAILED, REQUESTS, over=WHOLE_RANGE),
+        share(FAILED, REQUESTS, over=LATELY),
         {0: "green", 0.01: "orange", 0.05: "red"},
     ),
     figure(
         "First token, p95",
-        "From a request's arrival to its first token, over the time range.",
+        "From a request's arrival to its first token, over the last five minutes.",
         "s",
-        quantile(0.95, FIRST_TOKEN, over=WHOLE_RANGE),
+        quantile(0.95, FIRST_TOKEN, over=LATELY),
         {0: "green", 2.5: "orange", 10: "red"},
     ),
     figure(
         "Time per token, p95",
-        "The mean gap between the tokens of a reply, over the time range.",
+        "The mean gap between the tokens of a reply, over the last five minutes.",
         "s",
-        quantile(0.95, NEXT_TOKEN, over=WHOLE_RANGE),
+        quantile(0.95, NEXT_TOKEN, over=LATELY),
     ),
-    figure("Output", "The mean rate over the time range.", "suffix: tokens/s", rate(OUTPUT, over=WHOLE_RANGE)),
+    figure("Output", "The mean rate over the last five minutes.", "suffix: tokens/s", rate(OUTPUT, over=LATELY)),
     figure(
         "Models not ready",
         "ModelDeployments whose Ready condition is false now. A sleeping model is ready.",
         "none",
-        total("1 - " + of_models("mortise_model_condition", 'condition="Ready"')),
+        total("1 - " + of_models("mortise_model_condition", READY)),
         {0: "green", 1: "orange"},
     ),
 ]
@@ -71,13 +82,13 @@ LATENCY = [
         "Time to first token",
         "It includes compiling, the queue, the prompt, and the wait for a sleeping model.",
         "s",
-        percentiles(FIRST_TOKEN),
+        percentiles_by_model(FIRST_TOKEN),
     ),
     graph(
         "Time per output token",
         "The mean gap between the tokens of each reply. It grows with the batch, and forced tokens lower it.",
         "s",
-        percentiles(NEXT_TOKEN),
+        percentiles_by_model(NEXT_TOKEN),
     ),
     graph(
         "Request duration by route, p95",
@@ -111,6 +122,30 @@ LOAD = [
             "{{model}} lost its worker": rate(of_models("mortise_lost_workers_total"), "model"),
             "{{model}} fell back": rate(of_models("mortise_fallbacks_total"), "model"),
         },
+    ),
+]
+
+MODELS = [
+    graph(
+        "State of each model",
+        "The reason of its Ready condition. `kubectl get modeldeployments -o wide` has the message.",
+        "none",
+        {"{{model}}: {{reason}}": f"count by (model, reason) ({of_models('mortise_model_condition', READY)})"},
+        stacked=True,
+        colours={".*: (Serving|Asleep|Waking|Reachable)": "green"},
+    ),
+    graph(
+        "Requests that got no worker",
+        "Refused for an outage, expired or left while they were held, or passed on to a fallback.",
+        "reqps",
+        {"{{model}} {{outcome}}": rate(of_models("mortise_unserved_requests_total"), "model, outcome")},
+    ),
+    graph(
+        "Versions of shared aliases",
+        "Each version's requests, by the outcomes that a canary is judged on.",
+        "reqps",
+        {"{{model}} {{outcome}}": rate(of_models("mortise_split_requests_total"), "model, outcome")},
+        stacked=True,
     ),
 ]
 
@@ -156,5 +191,11 @@ DASHBOARD = board(
     "Overview",
     "Traffic, errors, latency and load as clients see them, and the health of the gateway, compiler and operator.",
     FIGURES,
-    {"Traffic and errors": [TRAFFIC], "Latency": [LATENCY], "Load": [LOAD], "Services": [PODS, OPERATOR]},
+    {
+        "Traffic and errors": [TRAFFIC],
+        "Latency": [LATENCY],
+        "Load": [LOAD],
+        "Models": [MODELS],
+        "Services": [PODS, OPERATOR],
+    },
 )

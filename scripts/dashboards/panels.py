@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 from string import ascii_uppercase
 
-from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
+from grafana_foundation_sdk.builders import bargauge, common, dashboard, prometheus, stat, timeseries
 from grafana_foundation_sdk.models import common as styles
 from grafana_foundation_sdk.models import dashboard as models
 
@@ -14,7 +14,7 @@ _COLUMNS = 24
 # A ratio or a percentile of no requests is not a number.
 _IDLE = models.DashboardSpecialValueMapOptions(models.SpecialValueMatch.NA_N, models.ValueMappingResult("idle", "text"))
 
-Panel = stat.Panel | timeseries.Panel
+Panel = bargauge.Panel | stat.Panel | timeseries.Panel
 
 
 def figure(title: str, description: str, unit: str, query: str, colours: Mapping[float, str] = {}) -> stat.Panel:
@@ -29,6 +29,20 @@ def figure(title: str, description: str, unit: str, query: str, colours: Mapping
         .color_scheme(dashboard.FieldColor().mode(models.FieldColorModeId.THRESHOLDS))
         .thresholds(dashboard.ThresholdsConfig().mode(models.ThresholdsMode.ABSOLUTE).steps(steps))
         .mappings([models.SpecialValueMap(options=_IDLE)])
+    )
+
+
+def ranking(title: str, description: str, unit: str, legend: str, query: str) -> bargauge.Panel:
+    """A bar for each series of an instant query."""
+    target = prometheus.Dataquery().datasource(SOURCE).ref_id("A").expr(f"sort_desc({query})").legend_format(legend)
+    return (
+        _described(bargauge.Panel(), title, description, unit)
+        .height(9)
+        .min(0)
+        .with_target(target.instant())
+        .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
+        .orientation(styles.VizOrientation.HORIZONTAL)
+        .color_scheme(dashboard.FieldColor().mode(models.FieldColorModeId.PALETTE_CLASSIC))
     )
 
 

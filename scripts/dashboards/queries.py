@@ -2,6 +2,8 @@
 
 RECENT = "$__rate_interval"
 WHOLE_RANGE = "$__range"
+# For a headline figure. Over the whole range, a fresh incident would hardly show.
+LATELY = "5m"
 
 
 def of_namespace(metric: str, *matchers: str) -> str:
@@ -21,6 +23,13 @@ def rate(counter: str, by: str = "", over: str = RECENT) -> str:
     return total(f"rate({counter}[{over}])", by)
 
 
+def growth(counter: str, by: str = "") -> str:
+    """Over the whole range. `increase` would miss what a series was born with, so that is added."""
+    born_with = f"min_over_time({counter}[{WHOLE_RANGE}]) unless {counter} offset {WHOLE_RANGE}"
+    increase = f"increase({counter}[{WHOLE_RANGE}])"
+    return total(f"({increase} + ({born_with})) or {increase} or ({born_with})", by)
+
+
 def share(part: str, whole: str, by: str = "", over: str = RECENT) -> str:
     """Of two counters. It is 0, and not absent, until the part has happened once."""
     return f"({rate(part, by, over)} or 0 * {rate(whole, by, over)}) / {rate(whole, by, over)}"
@@ -29,6 +38,10 @@ def share(part: str, whole: str, by: str = "", over: str = RECENT) -> str:
 def quantile(fraction: float, histogram: str, by: str = "", over: str = RECENT) -> str:
     buckets = histogram.replace("{", "_bucket{", 1)
     return f"histogram_quantile({fraction}, {rate(buckets, f'{by}, le' if by else 'le', over)})"
+
+
+def percentiles_by_model(histogram: str) -> dict[str, str]:
+    return {f"{{{{model}}}} p{percent}": quantile(percent / 100, histogram, "model") for percent in (50, 95)}
 
 
 def percentiles(histogram: str) -> dict[str, str]:

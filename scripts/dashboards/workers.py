@@ -146,6 +146,12 @@ PROCESSES = [
         "bytes",
         {"{{pod}}": total(of_models("process_resident_memory_bytes", WORKERS), "pod")},
     ),
+    graph(
+        "Free GPU memory",
+        "What a worker's GPU has left. For a worker on a CPU, it is what its node and its limit leave.",
+        "bytes",
+        {"{{pod}}": total(of_models("mortise_worker_free_memory_bytes"), "pod")},
+    ),
 ]
 
 DASHBOARD = board(

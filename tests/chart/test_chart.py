@@ -12,6 +12,8 @@ import yaml
 from mortise_cli.main import mortise
 from mortise_common.api.spec import ModelDeployment, ModelDeploymentSpec
 from mortise_operator.crd import definition
+from mortise_proto import PROTOCOL
+from mortise_proto.v2 import worker_pb2
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/mortise"
@@ -65,6 +67,11 @@ def test_the_chart_asks_for_the_images_of_this_version():
     assert load(CHART / "Chart.yaml")["appVersion"] == version("mortise-serve")
 
 
+def test_the_chart_names_the_protocol_of_this_version():
+    assert f'define "mortise.protocol" }}}}{PROTOCOL}{{{{' in (CHART / "templates/_names.tpl").read_text()
+    assert f"mortise.{PROTOCOL}" == worker_pb2.DESCRIPTOR.package
+
+
 @pytest.mark.parametrize(
     ("template", "commands"),
     [
@@ -72,6 +79,7 @@ def test_the_chart_asks_for_the_images_of_this_version():
         ("compiler.yaml", ["compiler"]),
         ("operator.yaml", ["operator"]),
         ("_redis.tpl", ["gateway", "compiler", "worker"]),
+        ("_pods.tpl", ["gateway"]),
         ("_keys.tpl", ["gateway"]),
         ("_services.tpl", ["gateway", "compiler", "operator", "worker", "sidecar"]),
     ],

@@ -42,7 +42,11 @@ spec:
       jsonPath: .status.desiredReplicas
     - name: Warm
       type: string
-      jsonPath: .status.conditions[?(@.type=="Warm")].status
+      jsonPath: .status.conditions[?(@.type=="Warm")].reason
+    - name: Canary
+      type: number
+      jsonPath: .status.canary.percent
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -70,7 +74,7 @@ spec:
           spec:
             properties:
               model:
-                description: A Hugging Face Hub id, or a folder, such as one under /models with `modelVolume`.
+                description: A Hugging Face Hub id, an s3:// URL, an oci:// image, or a folder, such as one under /models.
                 minLength: 1
                 type: string
               revision:
@@ -99,11 +103,17 @@ spec:
                     type: integer
                     default: 1
                   pipelineParallelSize:
-                    description: The layers are split into this many stages. A pod needs the product of the two sizes in GPUs.
+                    description: The layers are split into this many stages. A worker needs the product of the two sizes in
+                      GPUs.
                     maximum: 2147483647
                     minimum: 1
                     type: integer
                     default: 1
+                  nodes:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: Pods for each worker, among which its GPUs are divided. More than one needs LeaderWorkerSet.
                   quantization:
                     maxLength: 64
                     pattern: ^[a-z][a-z0-9_-]*$
@@ -120,6 +130,8 @@ spec:
                 x-kubernetes-validations:
                 - message: args may not set host, port, uds or structured-outputs-config, on which the sidecar depends
                   rule: '!has(self.args) || self.args.all(arg, !arg.matches(''^--(host|port|uds|structured[-_]outputs[-_]config)($|[=.])''))'
+                - message: tensorParallelSize times pipelineParallelSize must be a multiple of nodes
+                  rule: self.tensorParallelSize * self.pipelineParallelSize % self.?nodes.orValue(1) == 0
                 description: 'Settings for `engine: vllm`.'
               upstream:
                 properties:
@@ -205,6 +217,98 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              weight:
+                maximum: 1000000
+                minimum: 0
+                type: integer
+                description: Models that have the same alias and each have a weight share its requests in that proportion.
+              canary:
+                properties:
+                  stepPercent:
+                    description: How much of the traffic each step adds.
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                    default: 20
+                  stepSeconds:
+                    description: The least time that a step lasts.
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                    default: 300
+                  minRequests:
+                    description: The requests that this version, and the others together, must each have had before a step
+                      is judged.
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    default: 100
+                  thresholds:
+                    properties:
+                      failed:
+                        description: For requests that the version could not serve, even if another then did.
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                        default: 2
+                      refused:
+                        description: For constraints that did not compile or could not be met.
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                        default: 2
+                      cut:
+                        description: For replies that ran out of tokens.
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                        default: 5
+                      regenerated:
+                        description: For replies in which a value was generated again.
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                        default: 5
+                      overruled:
+                        description: For replies in which the schema overruled the model.
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                        default: 5
+                    type: object
+                    description: By how many percentage points this version's share of each bad outcome may exceed the others'.
+                    default: {}
+                type: object
+                description: Raise this model's share of its aliases in steps while it does as well as the others, and else
+                  take it away.
+              adapters:
+                items:
+                  properties:
+                    name:
+                      description: What clients send as `model`.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    source:
+                      description: A hub id, an s3:// URL or a folder, with the files that peft saves.
+                      maxLength: 2048
+                      minLength: 1
+                      type: string
+                    revision:
+                      minLength: 1
+                      type: string
+                      description: The hub branch, tag or commit. By default, `main`.
+                  required:
+                  - name
+                  - source
+                  type: object
+                maxItems: 256
+                type: array
+                description: LoRA adapters. The list changes with no restart, and may be empty. To add or remove the field
+                  replaces the workers.
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               toolFormat:
                 description: How the model writes tool calls. `auto` learns it from the chat template.
                 enum:
@@ -414,6 +518,12 @@ spec:
                 - float16
                 type: string
                 default: auto
+              quantization:
+                enum:
+                - int8
+                - int4
+                type: string
+                description: Turn the weights into integers as our worker loads them on a CPU. By default they stay exact.
               contextLength:
                 maximum: 2147483647
                 minimum: 1
@@ -432,8 +542,12 @@ spec:
               kvCacheSize:
                 maxLength: 64
                 minimum: 0
-                pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
                 x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a size such as 512Mi or 2Gi
+                  optionalOldSelf: true
+                  rule: type(self) == int || self.matches(r'^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[kMGTPE]|[eE][+-]?[0-9]+)?$')
+                    || oldSelf.hasValue() && self == oldSelf.value()
                 description: Memory for each worker's KV cache, such as `4Gi`.
               threads:
                 maximum: 2147483647
@@ -488,6 +602,10 @@ spec:
                     minimum: 0
                     type: integer
                     default: 1
+                  surgeOnDrain:
+                    type: boolean
+                    description: When a worker's node is drained, start its successor first, and allow the eviction once that
+                      is ready.
                 type: object
                 description: How workers are replaced when the spec changes.
                 default: {}
@@ -513,6 +631,11 @@ spec:
                 - name
                 type: object
                 description: A Secret with a Hugging Face token, for gated and private models.
+              storageSecret:
+                maxLength: 253
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
+                description: "A Secret whose entries are the AWS_\u2026 variables with which s3:// URLs are read."
               modelVolume:
                 properties:
                   claimName:
@@ -548,7 +671,11 @@ spec:
                 x-kubernetes-validations:
                 - message: subPath must be a relative path without '..'
                   rule: '!has(self.subPath) || !self.subPath.matches(''^/|(^|/)[.][.](/|$)'')'
-                description: A volume that keeps downloads from the hub. Without one, each new worker downloads the model.
+                description: A volume that keeps downloads. Without one, each new worker downloads the model.
+              prefetch:
+                type: boolean
+                description: Fill the `cacheVolume` with a Job before any worker starts. Workers then never ask the hub or
+                  S3.
               image:
                 pattern: ^\S+$
                 type: string
@@ -557,31 +684,72 @@ spec:
               resources:
                 properties:
                   requests:
-                    additionalProperties:
-                      maxLength: 64
-                      minimum: 0
-                      pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
-                      x-kubernetes-int-or-string: true
+                    properties:
+                      cpu:
+                        description: Cores, such as 2, 0.5 or 500m.
+                        minimum: 0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: Bytes, such as 4Gi.
+                        maxLength: 64
+                        minimum: 0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      nvidia.com/gpu:
+                        description: NVIDIA GPUs.
+                        maxLength: 64
+                        minimum: 0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                     description: What the scheduler reserves for each worker, such as `cpu` and `memory`.
                   limits:
-                    additionalProperties:
-                      maxLength: 64
-                      minimum: 0
-                      pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
-                      x-kubernetes-int-or-string: true
+                    properties:
+                      cpu:
+                        description: Cores, such as 2, 0.5 or 500m.
+                        minimum: 0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      memory:
+                        description: Bytes, such as 4Gi.
+                        maxLength: 64
+                        minimum: 0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-int-or-string: true
+                      nvidia.com/gpu:
+                        description: NVIDIA GPUs.
+                        maxLength: 64
+                        minimum: 0
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                        x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                     description: The most that each worker may use. `nvidia.com/gpu` here selects the CUDA image.
+                  claims:
+                    items:
+                      properties:
+                        name:
+                          description: An entry of `resourceClaims` in the `podTemplate`.
+                          minLength: 1
+                          type: string
+                        request:
+                          minLength: 1
+                          type: string
+                          description: One request of that claim. By default, all.
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                    description: Devices from dynamic resource allocation. They select the CUDA image too.
                 type: object
                 x-kubernetes-validations:
-                - message: the cpu request must not exceed its limit
-                  rule: '!(self.?requests.cpu.hasValue() && self.?limits.cpu.hasValue()) || !(type(self.requests[''cpu''])
-                    == int ? quantity(''0'').add(int(self.requests[''cpu''])) : quantity(self.requests[''cpu''])).isGreaterThan((type(self.limits[''cpu''])
-                    == int ? quantity(''0'').add(int(self.limits[''cpu''])) : quantity(self.limits[''cpu''])))'
                 - message: the memory request must not exceed its limit
-                  rule: '!(self.?requests.memory.hasValue() && self.?limits.memory.hasValue()) || !(type(self.requests[''memory''])
-                    == int ? quantity(''0'').add(int(self.requests[''memory''])) : quantity(self.requests[''memory''])).isGreaterThan((type(self.limits[''memory''])
-                    == int ? quantity(''0'').add(int(self.limits[''memory''])) : quantity(self.limits[''memory''])))'
+                  rule: '!(self.?requests.memory.hasValue() && self.?limits.memory.hasValue()) || !(type(self.requests.memory)
+                    == int ? quantity(''0'').add(int(self.requests.memory)) : quantity(self.requests.memory)).isGreaterThan((type(self.limits.memory)
+                    == int ? quantity(''0'').add(int(self.limits.memory)) : quantity(self.limits.memory)))'
                 description: Compute resources for each worker.
               env:
                 description: More environment variables for the workers. They override those that the operator sets.
@@ -1294,6 +1462,29 @@ spec:
                 pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                 type: string
                 description: The workers' RuntimeClass, such as `nvidia`.
+              podTemplate:
+                properties:
+                  metadata:
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: More labels. Those by which Mortise finds its pods cannot be changed.
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                        description: The pods' annotations.
+                    type: object
+                    description: The pods' labels and annotations.
+                  spec:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: Any part of a pod's spec. Lists such as `volumes` and `containers` are merged by name, and
+                      the container named `worker` is the one that runs the model.
+                type: object
+                description: Laid over the workers' pods, after the chart's `worker.podTemplate`.
             required:
             - model
             type: object
@@ -1306,6 +1497,29 @@ spec:
               rule: '!has(self.vllm) || self.engine == ''vllm'''
             - message: an upstream has no workers, so it takes no autoscaling
               rule: '!(has(self.upstream) && has(self.autoscaling))'
+            - message: a canary needs a weight and an alias
+              rule: '!has(self.canary) || has(self.weight) && size(self.?aliases.orValue([])) > 0'
+            - message: 'an upstream takes no adapters: give each of its adapters a ModelDeployment'
+              rule: '!(has(self.upstream) && has(self.adapters))'
+            - message: 'quantization is for engine: mortise without adapters. vLLM has vllm.quantization'
+              rule: '!has(self.quantization) || self.engine == ''mortise'' && !has(self.adapters)'
+            - message: prefetch needs a cacheVolume, and a model on the hub or in S3
+              rule: '!self.?prefetch.orValue(false) || has(self.cacheVolume) && !has(self.upstream) && !self.model.startsWith(''oci://'')
+                && !self.model.startsWith(''/'')'
+            - message: rollout.surgeOnDrain does not work with vllm.nodes
+              rule: '!self.?rollout.?surgeOnDrain.orValue(false) || self.?vllm.?nodes.orValue(1) == 1'
+            - message: 'our worker uses one GPU: ask for one, or split the model with engine: vllm'
+              optionalOldSelf: true
+              rule: (self.engine != 'mortise' || int(dyn(self)[?'resources'][?'limits'][?'nvidia.com/gpu'].orValue(dyn(0)))
+                <= 1) || oldSelf.hasValue() && !(oldSelf.value().engine != 'mortise' || int(dyn(oldSelf.value())[?'resources'][?'limits'][?'nvidia.com/gpu'].orValue(dyn(0)))
+                <= 1)
+            - message: 'too few GPUs: their limit times vllm.nodes must reach tensorParallelSize times pipelineParallelSize'
+              optionalOldSelf: true
+              rule: (!has(self.vllm) || int(dyn(self)[?'resources'][?'limits'][?'nvidia.com/gpu'].orValue(dyn(0))) == 0 ||
+                int(dyn(self)[?'resources'][?'limits'][?'nvidia.com/gpu'].orValue(dyn(0))) * self.?vllm.?nodes.orValue(1)
+                >= self.vllm.tensorParallelSize * self.vllm.pipelineParallelSize) || oldSelf.hasValue() && !(!has(oldSelf.value().vllm)
+                || int(dyn(oldSelf.value())[?'resources'][?'limits'][?'nvidia.com/gpu'].orValue(dyn(0))) == 0 || int(dyn(oldSelf.value())[?'resources'][?'limits'][?'nvidia.com/gpu'].orValue(dyn(0)))
+                * oldSelf.value().?vllm.?nodes.orValue(1) >= oldSelf.value().vllm.tensorParallelSize * oldSelf.value().vllm.pipelineParallelSize)
             description: The model and how to run it.
           status:
             properties:
@@ -1324,6 +1538,9 @@ spec:
               desiredReplicas:
                 description: Workers that there should be.
                 type: integer
+              successors:
+                description: More workers than that, which take over from those on nodes that are being drained.
+                type: integer
               scaledBy:
                 description: 'What decides `desiredReplicas`: `replicas`, `autoscaling`, or a HorizontalPodAutoscaler by name.'
                 type: string
@@ -1337,16 +1554,91 @@ spec:
               verifiedTemplate:
                 description: The last pod template to give a ready worker. A model sleeps only once its current one has.
                 type: string
+              trial:
+                properties:
+                  template:
+                    description: The pod template that is being tried.
+                    type: string
+                  since:
+                    description: When the try began, or when it failed.
+                    type: string
+                  failed:
+                    description: Whether the model is back on `verifiedTemplate`, until the next try.
+                    type: boolean
+                required:
+                - template
+                - since
+                type: object
+                description: For a model that may sleep, the try of a pod template that has not given a ready worker yet.
+              release:
+                description: Identifies the chart's settings, and the operator, that last acted on the model.
+                type: string
+              prefetched:
+                description: Where in the `cacheVolume` the prefetch has put the model.
+                type: string
+              canary:
+                properties:
+                  phase:
+                    description: How far the canary has come.
+                    enum:
+                    - Progressing
+                    - Promoted
+                    - RolledBack
+                    type: string
+                  percent:
+                    description: The share of its aliases' requests that the gateways give it.
+                    type: number
+                  since:
+                    description: When it got that share.
+                    type: string
+                  spec:
+                    description: A digest of the spec that was judged. Another spec begins again, unless this one was promoted.
+                    type: string
+                required:
+                - phase
+                - percent
+                - since
+                - spec
+                type: object
+                description: The progress of a canary.
+              adapters:
+                items:
+                  properties:
+                    name:
+                      description: The adapter's name.
+                      type: string
+                    state:
+                      description: '`Pending` means that the model has no ready worker.'
+                      enum:
+                      - Pending
+                      - Loading
+                      - Loaded
+                      - Failed
+                      type: string
+                    workers:
+                      description: The workers that have it.
+                      type: integer
+                    message:
+                      description: Why it failed.
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+                description: The state of each adapter.
               warmupDigest:
                 description: Identifies the warm-up that the `Warm` condition reports.
                 type: string
               conditions:
                 description: '`Ready`: the current spec is served. `Available`: requests are answered, if only by old workers.
-                  `Warm`: every `warmup` entry compiled. `Aliased`: every alias leads to this model.'
+                  `Warm`: every `warmup` entry compiled. `Aliased`: every alias leads to this model. `FallbacksFound`: every
+                  fallback exists. `Adapted`: every adapter is loaded. `Promoted`: the canary has passed. `DrainSafe`: an
+                  eviction waits for a successor.'
                 items:
                   properties:
                     type:
-                      description: '`Ready`, `Available`, `Warm` or `Aliased`.'
+                      description: What it is about, such as `Ready`.
                       type: string
                     status:
                       description: Whether it holds.
@@ -1380,3 +1672,12 @@ spec:
                 x-kubernetes-list-type: map
             type: object
             description: What the operator last saw.
+            default:
+              conditions:
+              - type: Ready
+                status: Unknown
+                reason: NoOperator
+                message: 'no operator has seen it: install Mortise in this namespace, or add the namespace to a release''s
+                  teams'
+                observedGeneration: 0
+                lastTransitionTime: '1970-01-01T00:00:00Z'

@@ -16,7 +16,11 @@ CHOICES = ["yes", "no"]
 def widest_key(folder: Path) -> str:
     if (folder / "api-key").exists():
         return (folder / "api-key").read_text().strip()
-    keys = yaml.safe_load((folder / "keys.yaml").read_text())["keys"]
+    if (folder / "keys.yaml").exists():
+        keys = yaml.safe_load((folder / "keys.yaml").read_text())["keys"]
+    else:
+        named = yaml.safe_load((folder / "named-keys.yaml").read_text()).items()
+        keys = [fields | {"key": (folder / f"key-{name}").read_text().strip()} for name, fields in named]
     return min(keys, key=lambda key: key.get("models") is not None)["key"]
 
 

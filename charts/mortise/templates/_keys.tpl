@@ -13,7 +13,12 @@
 {{- define "mortise.keys.volumes" -}}
 {{- if .Values.gateway.apiKey.enabled -}}
 - name: api-keys
-  secret: {secretName: {{ include "mortise.keys.secret" . | quote }}}
+  projected:
+    sources:
+      - secret: {name: {{ include "mortise.keys.secret" . | quote }}}
+      {{- if and .Values.gateway.apiKey.existingSecret .Values.gateway.keys }}
+      - configMap: {name: {{ include "mortise.name" (list . "named-keys") }}}
+      {{- end }}
 {{- end }}
 {{- end }}
 

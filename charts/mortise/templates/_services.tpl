@@ -2,6 +2,11 @@
 
 {{- define "mortise.service.env" -}}
 - {name: MORTISE_LOG_LEVEL, value: {{ .Values.logLevel }}}
+{{ include "mortise.service.steadyEnv" . }}
+{{- end }}
+
+{{/* All but the log level, which a worker reads from a file so that a change does not reload its model. */}}
+{{- define "mortise.service.steadyEnv" -}}
 - {name: MORTISE_LOG_FORMAT, value: {{ .Values.logFormat }}}
 {{- if .Values.serviceToken.enabled }}
 - {name: MORTISE_SERVICE_TOKEN_FILE, value: /etc/mortise/service-token/token}

@@ -30,6 +30,7 @@ spec:
       {{- include "mortise.podMetadata" (append $compiler (include "mortise.redis.digest" .)) | nindent 6 }}
     spec:
       {{- include "mortise.pod" $compiler | nindent 6 }}
+      {{- include "mortise.spread" $compiler | nindent 6 }}
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ add .Values.compiler.dnsCacheSeconds 30 }}
       containers:
@@ -47,19 +48,23 @@ spec:
             - {name: tmp, mountPath: /tmp}
             {{- include "mortise.service.volumeMounts" . | indent 12 }}
             {{- include "mortise.redis.volumeMounts" . | nindent 12 }}
+            {{- include "mortise.extra" (append $compiler "extraVolumeMounts") | nindent 12 }}
       volumes:
         - {name: tmp, emptyDir: {}}
         {{- include "mortise.service.volumes" . | indent 8 }}
         {{- include "mortise.redis.volumes" . | nindent 8 }}
+        {{- include "mortise.extra" (append $compiler "extraVolumes") | nindent 8 }}
 ---
 # Headless, so that gRPC clients balance over the pods themselves.
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "mortise.metadata" $compiler | nindent 2 }}
+  {{- include "mortise.metadata" (append $compiler (print "compiler-" (include "mortise.protocol" .))) | nindent 2 }}
 spec:
   clusterIP: None
   selector:
     {{- include "mortise.selector" $compiler | nindent 4 }}
+    mortise.dev/protocol: {{ include "mortise.protocol" . }}
   ports:
     - {name: grpc, port: 50052, targetPort: grpc}
+{{- include "mortise.disruptionBudget" $compiler }}

@@ -29,6 +29,7 @@
 - {name: MORTISE_CORS_ORIGIN, value: {{ join " " . | quote }}}
 {{- end }}
 {{ include "mortise.service.env" . }}
+{{ include "mortise.teamsEnv" . }}
 {{ include "mortise.compilerEnv" . }}
 {{ include "mortise.keys.env" . }}
 {{ include "mortise.redis.env" . }}
@@ -37,14 +38,20 @@
 {{- $gateway := list . "gateway" }}
 {{- $values := .Values.gateway }}
 {{- $unlistingSeconds := 5 }}
-{{ include "mortise.account" (dict "root" . "name" "gateway" "kind" "Role" "rules" (include "mortise.gateway.rules" .)) }}
+{{- $rules := include "mortise.gateway.rules" . }}
+{{ include "mortise.account" (dict "root" . "name" "gateway" "kind" "Role" "rules" $rules "teamRules" $rules) }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "mortise.metadata" $gateway | nindent 2 }}
+  {{- /* The keys' Secret is a hook, and GitOps tools sync only when something else has changed. */}}
+  annotations:
+    mortise.dev/keys: {{ list $values.apiKey $values.keys | toJson | sha256sum | trunc 4 | quote }}
 spec:
+  {{- if not $values.autoscaling.enabled }}
   replicas: {{ $values.replicas }}
+  {{- end }}
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
@@ -57,13 +64,7 @@ spec:
       {{- include "mortise.pod" $gateway | nindent 6 }}
       serviceAccountName: {{ include "mortise.name" $gateway }}
       terminationGracePeriodSeconds: {{ add $unlistingSeconds $values.drainSeconds 5 }}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "mortise.selector" $gateway | nindent 14 }}
+      {{- include "mortise.spread" $gateway | nindent 6 }}
       containers:
         - {{ include "mortise.container" $gateway | indent 10 | trim }}
           env:
@@ -81,11 +82,13 @@ spec:
             {{- include "mortise.service.volumeMounts" . | indent 12 }}
             {{- include "mortise.keys.volumeMounts" . | nindent 12 }}
             {{- include "mortise.redis.volumeMounts" . | nindent 12 }}
+            {{- include "mortise.extra" (append $gateway "extraVolumeMounts") | nindent 12 }}
       volumes:
         - {name: tmp, emptyDir: {}}
         {{- include "mortise.service.volumes" . | indent 8 }}
         {{- include "mortise.keys.volumes" . | nindent 8 }}
         {{- include "mortise.redis.volumes" . | nindent 8 }}
+        {{- include "mortise.extra" (append $gateway "extraVolumes") | nindent 8 }}
 ---
 apiVersion: v1
 kind: Service
@@ -94,6 +97,9 @@ metadata:
   annotations: {{ toJson $values.service.annotations }}
 spec:
   type: {{ $values.service.type }}
+  {{- with $values.service.loadBalancerClass }}
+  loadBalancerClass: {{ quote . }}
+  {{- end }}
   selector:
     {{- include "mortise.selector" $gateway | nindent 4 }}
   ports:
@@ -110,16 +116,20 @@ spec:
     {{- include "mortise.selector" $gateway | nindent 4 }}
   ports:
     - {name: admin, port: 8001, targetPort: admin}
-{{- if $values.podDisruptionBudget.enabled }}
+{{- include "mortise.disruptionBudget" $gateway }}
+{{- with $values.autoscaling }}
+{{- if .enabled }}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
 metadata:
   {{- include "mortise.metadata" $gateway | nindent 2 }}
 spec:
-  maxUnavailable: {{ $values.podDisruptionBudget.maxUnavailable }}
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      {{- include "mortise.selector" $gateway | nindent 6 }}
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "mortise.name" $gateway }}}
+  minReplicas: {{ .minReplicas }}
+  maxReplicas: {{ .maxReplicas }}
+  metrics:
+    - type: Resource
+      resource: {name: cpu, target: {type: AverageValue, averageValue: {{ quote .targetCpu }}}}
+{{- end }}
 {{- end }}

@@ -6,6 +6,10 @@
   verbs: [create, patch]
 {{- end }}
 
+{{- define "mortise.hook.await-operator" -}}
+- {apiGroups: [mortise.dev], resources: [modeldeployments], verbs: [list]}
+{{- end }}
+
 {{- /* Workers belong to their ModelDeployments, which may outlive the release. */}}
 {{- define "mortise.hook.remove-workers" -}}
 {{ include "mortise.childRules" "list, delete" }}
@@ -16,6 +20,7 @@
 
 {{- $hooks := list
   (dict "name" "apply-crd" "when" "pre-upgrade" "kind" "ClusterRole" "enabled" .Values.hooks.applyCrd)
+  (dict "name" "await-operator" "when" "post-upgrade,post-rollback" "kind" "Role" "enabled" .Values.hooks.awaitOperator)
   (dict "name" "remove-workers" "when" "post-delete" "kind" "Role" "enabled" .Values.hooks.removeWorkers)
 }}
 {{- range $hooks }}
@@ -23,8 +28,12 @@
 {{- $hook := list $ .name }}
 {{- $annotations := dict "helm.sh/hook" .when "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $rules := include (print "mortise.hook." .name) $ }}
+{{- $teamRules := ternary $rules "" (eq .kind "Role") }}
+{{- if eq .name "remove-workers" }}
+{{- $teamRules = print $rules "\n" (include "mortise.teamSecretRule" (list $ "delete")) }}
+{{- end }}
 ---
-{{ include "mortise.account" (dict "root" $ "name" .name "kind" .kind "rules" $rules "annotations" $annotations) }}
+{{ include "mortise.account" (dict "root" $ "name" .name "kind" .kind "rules" $rules "teamRules" $teamRules "annotations" $annotations) }}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -39,8 +48,7 @@ spec:
   ttlSecondsAfterFinished: 3600
   template:
     metadata:
-      labels:
-        {{- include "mortise.labels" $hook | nindent 8 }}
+      {{- include "mortise.hookPodMetadata" $hook | nindent 6 }}
     spec:
       {{- include "mortise.pod" (list $ "operator") | nindent 6 }}
       serviceAccountName: {{ include "mortise.name" $hook }}
@@ -48,5 +56,7 @@ spec:
       containers:
         - {{ include "mortise.container" (list $ "operator") | indent 10 | trim }}
           args: [--hook, {{ .name }}, --namespace, {{ quote $.Release.Namespace }}]
+          env:
+            {{- include "mortise.worker.defaultsEnv" $ | nindent 12 }}
 {{- end }}
 {{- end }}

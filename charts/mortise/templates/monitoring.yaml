@@ -1,18 +1,21 @@
 {{- $monitoring := list . "monitoring" }}
 {{- $values := .Values.monitoring }}
+{{- range prepend .Values.teams .Release.Namespace }}
+---
 # Lists the metrics port of every pod, those that are still loading included.
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "mortise.metadata" (append $monitoring "metrics") | nindent 2 }}
+  {{- include "mortise.metadataIn" (concat $monitoring (list "metrics" .)) | nindent 2 }}
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
   selector:
-    {{- include "mortise.releaseSelector" . | nindent 4 }}
+    {{- include "mortise.releaseSelector" $ | nindent 4 }}
   ports:
     - {name: metrics, port: 9464, targetPort: metrics}
     - {name: admin, port: 8001, targetPort: admin}
+{{- end }}
 
 {{- with $values.serviceMonitor }}
 {{- if .enabled }}
@@ -26,6 +29,9 @@ spec:
   selector:
     matchLabels:
       {{- include "mortise.selector" $monitoring | nindent 6 }}
+  {{- with $.Values.teams }}
+  namespaceSelector: {matchNames: {{ prepend . $.Release.Namespace | toJson }}}
+  {{- end }}
   endpoints:
     {{- range list "metrics" "admin" }}
     - port: {{ . }}
@@ -43,6 +49,11 @@ spec:
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component], targetLabel: job, replacement: mortise-$1}
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_label_mortise_dev_model], targetLabel: model}
+        {{- with $.Values.teams }}
+        {{- /* A team's workers count as the release's, under their models' whole names. */}}
+        - {action: replace, sourceLabels: [__meta_kubernetes_namespace, model], regex: "({{ join "|" . }});(.+)", targetLabel: model, replacement: $1/$2}
+        - {action: replace, targetLabel: namespace, replacement: {{ quote $.Release.Namespace }}}
+        {{- end }}
     {{- end }}
 {{- end }}
 {{- end }}
@@ -57,6 +68,15 @@ spec:
   {{- range $rule := $group.rules }}
     {{- $known = append $known $rule.alert }}
     {{- $_ := merge $rule.labels (dict "namespace" $.Release.Namespace) $values.alerts.ruleLabels }}
+    {{- with get $values.alerts.overrides $rule.alert }}
+      {{- if hasKey . "threshold" }}
+        {{- $bound := "> [0-9.]+\\s*$" }}
+        {{- if not (regexMatch $bound $rule.expr) }}{{ fail (printf "%s has no threshold" $rule.alert) }}{{ end }}
+        {{- $_ := set $rule "expr" (regexReplaceAll $bound $rule.expr (print "> " .threshold)) }}
+      {{- end }}
+      {{- $_ := mergeOverwrite $rule (pick . "for") (dict "labels" (pick . "severity")) }}
+    {{- end }}
+    {{- $_ := set $rule.annotations "runbook" (print "docs/alerts.md#" (lower $rule.alert)) }}
     {{- with $values.alerts.runbookUrl }}
       {{- $_ := set $rule.annotations "runbook_url" (print . "#" (lower $rule.alert)) }}
     {{- end }}
@@ -64,8 +84,8 @@ spec:
   {{- end }}
   {{- if $rules }}{{ $groups = append $groups (set $group "rules" $rules) }}{{ end }}
 {{- end }}
-{{- range .disabled }}
-  {{- if not (has . $known) }}{{ fail (printf "monitoring.alerts.disabled: there is no alert %s" .) }}{{ end }}
+{{- range concat .disabled (keys .overrides) }}
+  {{- if not (has . $known) }}{{ fail (printf "monitoring.alerts: there is no alert %s" .) }}{{ end }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1

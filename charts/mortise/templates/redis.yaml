@@ -4,7 +4,7 @@
 {{- if and $values.external.url $values.external.existingSecret }}
 {{- fail "Set redis.external.url or redis.external.existingSecret, not both" }}
 {{- end }}
-{{- if and $values.external.caSecret (not (or $values.external.existingSecret (hasPrefix "rediss://" $values.external.url))) }}
+{{- if and $values.external.caSecret (not (or $values.external.existingSecret (regexMatch "^(rediss|valkeys)://" $values.external.url))) }}
 {{- fail "redis.external.caSecret needs an external Redis with a rediss:// URL" }}
 {{- end }}
 
@@ -37,6 +37,7 @@ spec:
       {{- include "mortise.podMetadata" (append $redis $values.password) | nindent 6 }}
     spec:
       {{- include "mortise.pod" $redis | nindent 6 }}
+      {{- include "mortise.spread" $redis | nindent 6 }}
       automountServiceAccountToken: false
       containers:
         - {{ include "mortise.container" $redis | indent 10 | trim }}
@@ -56,6 +57,8 @@ spec:
             - {name: redis, containerPort: 6379}
           readinessProbe: {tcpSocket: {port: redis}, periodSeconds: 2, timeoutSeconds: 5}
           livenessProbe: {tcpSocket: {port: redis}, timeoutSeconds: 5, failureThreshold: 6}
+          volumeMounts: {{ toJson $values.extraVolumeMounts }}
+      volumes: {{ toJson $values.extraVolumes }}
 ---
 apiVersion: v1
 kind: Service

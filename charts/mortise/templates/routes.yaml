@@ -32,7 +32,7 @@ spec:
   rules:
     - http:
         paths:
-          - path: /
+          - path: {{ .path | quote }}
             pathType: Prefix
             backend:
               service: {name: {{ include "mortise.name" $gateway }}, port: {name: http}}

@@ -2,10 +2,9 @@
 apiVersion: v1
 kind: Pod
 metadata:
-  {{- include "mortise.metadata" $test | nindent 2 }}
-  annotations:
-    helm.sh/hook: test
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  {{- $hook := dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+  {{- $pod := include "mortise.hookPodMetadata" $test | fromYaml }}
+  {{- merge (include "mortise.metadata" $test | fromYaml) (dict "annotations" $hook) $pod | toYaml | nindent 2 }}
 spec:
   {{- include "mortise.pod" (list . "operator") | nindent 2 }}
   automountServiceAccountToken: false
