@@ -199,7 +199,8 @@ pause_image() {
 
 # Layers that the node has are left out, so after a change to the code only megabytes are moved.
 load() {
-  local layout=$S/layouts/${1//[\/:]/-}
+  local repository=${1%:*} # its tags share a layout, and so the layers that they have in common
+  local layout=$S/layouts/${repository//\//-}
   mkdir -p "$layout"
   for image; do "$SELF" buildah push --quiet --disable-compression "$image" "oci:$layout:$image"; done
   tar --create --directory "$layout" --exclude-from <(inside ctr content ls --quiet | cut -d: -f2) oci-layout index.json blobs |

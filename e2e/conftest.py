@@ -1,11 +1,11 @@
-"""One release serves all the tests. The files are numbered because the last one uninstalls it."""
+"""One release serves all tests but those of upgrades. The files are numbered because the last one uninstalls it."""
 
 import json
 
 import pytest
 
 from e2e.support.cluster import Namespace, eventually
-from e2e.support.release import SMOL, Release
+from e2e.support.release import SMOL, TEAM, VALUES, Release
 from e2e.support.traffic import RESPONSE_FORMAT
 
 NAMESPACE = "mortise-e2e"
@@ -19,16 +19,23 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed and "release" in item.fixturenames:
-        report.sections.append(("the cluster", Namespace(NAMESPACE).diagnostics()))
+    if report.failed:
+        used = (value for value in getattr(item, "funcargs", {}).values() if isinstance(value, Namespace))
+        report.sections += [(f"the namespace {each.name}", each.diagnostics()) for each in dict.fromkeys(used)]
     return report
 
 
 @pytest.fixture(scope="session")
-def release():
+def team():
+    with Namespace(TEAM) as namespace:
+        yield namespace
+
+
+@pytest.fixture(scope="session")
+def release(team):
     """With one model from the chart's values, which is asleep most of the time."""
     sleepy = {"autoscaling": {"minReplicas": 0, "maxReplicas": 2, "targetInFlight": 4, "scaleDownDelaySeconds": 8}}
-    with Release(NAMESPACE) as release, release.models_volume():
+    with Release(NAMESPACE, values=VALUES | {"teams": [team.name]}) as release, release.models_volume():
         try:
             release.install({"sleepy-1.0": SMOL | sleepy})
         except BaseException:

@@ -13,6 +13,8 @@ CONDA_PACKAGES=(kubernetes-{server,node,client}=1.34.3 kubernetes-helm=4.2.0 etc
   prometheus=2.34.0)
 DEBIAN_PACKAGES=(buildah catatonit conntrack containernetworking-plugins curl iproute2 iptables mmdebstrap procps)
 MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+# What the last release needs beyond today's dependencies.
+RELEASE_PACKAGES=(pebble pyyaml)
 
 # Runs a step with its output in a log, which is shown if it fails. Most download something, so each gets two tries.
 step() {
@@ -116,6 +118,35 @@ build() {
 worker_image() { build worker; }
 other_images() { load $LOCAL_BASE; build operator gateway compiler; }
 
+# Commits an image that is another with one more folder: BASE FOLDER PLACE IMAGE [FLAGS OF `buildah config`].
+extend() {
+  local container
+  container=$(e2e/cluster.sh buildah from --pull-never "$1")
+  e2e/cluster.sh buildah copy --quiet "$container" "$2" "$3"
+  e2e/cluster.sh buildah config "${@:5}" "$container"
+  e2e/cluster.sh buildah commit --quiet --rm "$container" "$4"
+  load "$4"
+}
+
+# The last release, to upgrade from. Its code is laid over today's images, as its own would take minutes to build.
+release_images() {
+  local folder=$CACHE/release
+  git cat-file -e "$LAST_RELEASE" || { rm -rf "$folder"; return; } # without the history, its tests are skipped
+  if ! is_current "$folder" "$LAST_RELEASE ${RELEASE_PACKAGES[*]}"; then
+    mkdir -p "$folder/tree"
+    git archive "$LAST_RELEASE" | tar --extract --directory "$folder/tree"
+    python -m pip install --quiet --target "$folder/code" --python-version 3.11 --only-binary :all: "${RELEASE_PACKAGES[@]}"
+    cp --recursive "$folder"/tree/{*,*/*}/src/mortise_* "$folder/code"
+    echo "$LAST_RELEASE ${RELEASE_PACKAGES[*]}" >"$folder/.inputs"
+  fi
+  [[ $GOAL == cluster ]] || return 0
+  for name in gateway compiler operator worker; do
+    extend "$LOCAL_REGISTRY/$name:$LOCAL_TAG" "$folder/code" /release "$LOCAL_REGISTRY/$name:$LAST_RELEASE" --env PYTHONPATH=/release
+  done
+}
+
+weights_image() { [[ $GOAL == images ]] || extend $LOCAL_BASE "$CACHE/models/smol" /models $LOCAL_WEIGHTS; }
+
 await_all() {
   local failed=0
   for job; do wait "$job" || failed=1; done
@@ -138,5 +169,6 @@ if [[ -e $CACHE/layers-are-stale ]]; then # they hold gigabytes of dependencies 
   rm "$CACHE/layers-are-stale"
 fi
 step worker_image & jobs=($!)
-step other_images & jobs+=($!)
+{ step other_images; step weights_image; } & jobs+=($!)
 await_all "${jobs[@]}"
+step release_images

@@ -9,3 +9,7 @@ LOCAL_REGISTRY=localhost/mortise
 LOCAL_TAG=e2e
 # Debian with Python and Redis: the base of our images and the Redis image too, since no registry is asked.
 LOCAL_BASE=localhost/mortise/base:e2e
+# An image with the model in /models.
+LOCAL_WEIGHTS=localhost/mortise/weights:e2e
+# The commit that the tests upgrade from, and the tag of its images.
+LAST_RELEASE=e36f2c7

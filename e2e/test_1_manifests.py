@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 
 import pytest
 import yaml
@@ -15,11 +16,24 @@ EVERYTHING = {
     "image": {"pullSecrets": ["registry"]},
     "gateway": {
         "apiKey": {"existingSecret": "keys"},
+        "keys": {"batch": {"priority": -1, "tokensPerDay": 50_000_000}},
+        "autoscaling": {"enabled": True},
+        "service": {"type": "LoadBalancer", "loadBalancerClass": "example.com/lb"},
         "nodeSelector": {"pool": "small"},
         "tolerations": [{"operator": "Exists"}],
         "podAnnotations": {"team": "a"},
         "env": [{"name": "MORTISE_LOG_LEVEL", "value": "debug"}],
     },
+    "operator": {"replicas": 2, "serviceAccount": {"annotations": {"role": "arn"}}},
+    "compiler": {
+        "podLabels": {"team": "a"},
+        "extraVolumes": [{"name": "ca", "configMap": {"name": "ca"}}],
+        "extraVolumeMounts": [{"name": "ca", "mountPath": "/ca"}],
+    },
+    "fullnameOverride": "llm",
+    "commonLabels": {"cost-center": "7"},
+    "extraObjects": [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "{{ .Release.Name }}-extra"}}],
+    "hooks": {"podAnnotations": {"sidecar.istio.io/inject": "false"}},
     "tls": {"enabled": True},
     "otel": {"endpoint": "http://collector:4317", "protocol": "grpc", "env": [{"name": "OTEL_BSP_SCHEDULE_DELAY"}]},
     "redis": {"external": {"url": "rediss://redis.example:6380/0?protocol=3", "caSecret": "redis-ca"}},
@@ -74,7 +88,13 @@ def test_the_api_server_takes_the_chart_without_a_pod_security_warning(namespace
         ({"gateway": {"keys": {"a": {"model": "smol"}}}}, "model"),
         ({"gateway": {"keys": {"a": {"models": []}}}}, "models"),
         ({"gateway": {"keys": {"a": {}}, "apiKey": {"enabled": False}}}, "needs gateway.apiKey.enabled"),
-        ({"gateway": {"keys": {"a": {}}, "apiKey": {"existingSecret": "own"}}}, "keys.yaml"),
+        ({"gateway": {"keys": {"a": {"key": "k"}}, "apiKey": {"existingSecret": "own"}}}, "key-a"),
+        ({"teams": ["a"], "serviceToken": {"enabled": False}}, "needs serviceToken.enabled"),
+        ({"teams": ["mortise-e2e-manifests"]}, "the release's own namespace"),
+        (
+            {"monitoring": {"alerts": {"enabled": True, "overrides": {"MortiseGatewayDown": {"threshold": 1}}}}},
+            "has no threshold",
+        ),
         ({"tls": {"existingSecret": "own"}}, "needs tls.enabled"),
         ({"otel": {"sampleRatio": 10}}, "sampleRatio"),
         ({"monitoring": {"alerts": {"enabled": True, "disabled": ["MortiseTypo"]}}}, "no alert MortiseTypo"),
@@ -102,6 +122,8 @@ def test_the_network_policies_open_only_the_gateways_api_to_strangers(namespace)
 
     def component(selector):
         labels = selector["matchLabels"]
+        if "mortise.dev/multi-node" in labels:
+            return "groups"
         return labels.get("app.kubernetes.io/component", labels["app.kubernetes.io/name"].replace("mortise", "all"))
 
     policies = [document["spec"] for document in of_kind("NetworkPolicy", render({}, namespace.name))]
@@ -111,7 +133,7 @@ def test_the_network_policies_open_only_the_gateways_api_to_strangers(namespace)
         else "anyone"
         for policy in policies
         for rule in policy.get("ingress", [])
-        for port in rule["ports"]
+        for port in rule.get("ports", [{"port": "any"}])
     }
 
     assert [component(policy["podSelector"]) for policy in policies if "ingress" not in policy] == ["all"]
@@ -121,6 +143,7 @@ def test_the_network_policies_open_only_the_gateways_api_to_strangers(namespace)
         ("compiler", 50052): {"gateway", "worker"},
         ("worker", 50051): {"gateway"},
         ("redis", 6379): {"gateway", "compiler", "worker"},
+        ("groups", "any"): {"groups"},
         ("all", 9464): {"prometheus"},
         ("all", 8001): {"prometheus"},
     }
@@ -163,6 +186,76 @@ def test_every_service_gets_the_otel_settings_and_the_later_of_two_wins():
         assert {"name": "OTEL_EXPORTER_OTLP_ENDPOINT", "value": "http://collector:4318"} in variables
 
 
+def worker_defaults(documents):
+    containers = (each["spec"]["template"]["spec"]["containers"][0] for each in of_kind("Deployment", documents))
+    variables = {each["name"]: each.get("value") for container in containers for each in container["env"]}
+    return json.loads(variables["MORTISE_WORKER_DEFAULTS"])
+
+
+def test_every_object_has_the_common_labels_and_every_hook_its_annotations():
+    documents = render(EVERYTHING, "llm")
+
+    assert [
+        each["metadata"]["name"] for each in documents if "cost-center" not in each["metadata"].get("labels", {})
+    ] == ["mortise-extra"]
+    assert worker_defaults(documents)["podTemplate"]["metadata"]["labels"] == {"cost-center": "7"}
+    pods = [job["spec"]["template"] for job in of_kind("Job", documents)] + of_kind("Pod", documents)
+    assert [pod["metadata"]["annotations"]["sidecar.istio.io/inject"] for pod in pods] == ["false"] * 4
+
+
+def test_as_a_subchart_it_takes_the_global_registry_and_digests(tmp_path):
+    digest = "sha256:" + "0" * 64
+    dependency = {"name": "mortise", "version": "*", "condition": "mortise.enabled"}
+    (tmp_path / "Chart.yaml").write_text(
+        json.dumps({"apiVersion": "v2", "name": "shop", "version": "1.0.0", "dependencies": [dependency]})
+    )
+    shutil.copytree(CHART, tmp_path / "charts/mortise")
+    own = {"enabled": True, "image": {"tag": "1", "digests": {"gateway": digest, "worker": digest}}}
+    values = {"global": {"imageRegistry": "mirror.example", "imagePullSecrets": ["mirror"]}, "mortise": own}
+
+    rendered = run("helm", "template", tmp_path, "--values", "-", stdin=json.dumps(values)).stdout
+
+    documents = list(filter(None, yaml.load_all(rendered, yaml.CSafeLoader)))
+    pods, workers = (
+        [each["spec"]["template"]["spec"] for each in of_kind("Deployment", documents)],
+        worker_defaults(documents),
+    )
+    assert {pod["containers"][0]["image"].removeprefix("mirror.example/") for pod in pods} == {
+        f"mortise/gateway:1@{digest}",
+        "mortise/compiler:1",
+        "mortise/operator:1",
+        "library/redis:7.2-alpine",
+    }
+    assert (workers["image"], workers["vllmImage"].split("/")[:2]) == (
+        f"mirror.example/mortise/worker:1@{digest}",
+        ["mirror.example", "vllm"],
+    )
+    assert all(each["imagePullSecrets"] == [{"name": "mirror"}] for each in (*pods, workers))
+
+
+def test_on_openshift_no_pod_has_a_fixed_id():
+    on_openshift = render({}, "llm", "--api-versions", "security.openshift.io/v1")
+
+    assert "65532" in json.dumps(render({}, "llm"))
+    assert "65532" not in json.dumps(on_openshift)
+    assert worker_defaults(on_openshift)["podSecurityContext"]["runAsNonRoot"]
+
+
+def test_an_alerts_threshold_wait_and_severity_can_be_changed():
+    override = {"MortiseSlowFirstToken": {"threshold": 30, "for": "1m", "severity": "critical"}}
+
+    [rules] = of_kind(
+        "PrometheusRule", render({"monitoring": {"alerts": {"enabled": True, "overrides": override}}}, "llm")
+    )
+
+    [rule] = (each for group in rules["spec"]["groups"] for each in group["rules"] if each["alert"] in override)
+    assert (rule["expr"][-6:], rule["for"], rule["labels"]) == (
+        ") > 30",
+        "1m",
+        {"severity": "critical", "namespace": "llm"},
+    )
+
+
 def test_storing_responses_can_be_turned_off():
     deployments = of_kind("Deployment", render({"gateway": {"storedResponses": {"seconds": 0}}}, "llm"))
 
@@ -175,10 +268,12 @@ def test_storing_responses_can_be_turned_off():
 def test_dashboards_can_go_to_grafanas_namespace_and_folder():
     values = {"monitoring": {"dashboards": {"namespace": "grafana", "annotations": {"grafana_folder": "LLM"}}}}
 
-    found = [config["metadata"] for config in of_kind("ConfigMap", render(values, "llm"))]
+    configs = of_kind("ConfigMap", render(values, "llm"))
+
+    found = [config["metadata"] for config in configs if "dashboard" in config["metadata"]["name"]]
 
     assert {(one["namespace"], one["annotations"]["grafana_folder"]) for one in found} == {("grafana", "LLM")}
-    assert [one["name"].startswith("llm-") for one in found] == [True] * 3
+    assert [one["name"].startswith("llm-") for one in found] == [True] * 4
 
 
 @pytest.mark.parametrize(
@@ -188,7 +283,18 @@ def test_dashboards_can_go_to_grafanas_namespace_and_folder():
         ({"replica": 2}, 'unknown field "spec.replica"'),
         ({"replicas": -1}, "spec.replicas"),
         ({"toolFormat": "unheard-of"}, "spec.toolFormat: Unsupported value"),
-        ({"kvCacheSize": "4 GB"}, "spec.kvCacheSize"),
+        ({"kvCacheSize": "2GB"}, "a size such as 512Mi"),
+        ({"kvCacheSize": "512m"}, "a size such as 512Mi"),
+        ({"canary": {}, "weight": 1}, "a canary needs a weight and an alias"),
+        ({"adapters": [{"name": "a", "source": "b"}] * 2}, "Duplicate value"),
+        ({"adapters": [], "quantization": "int8"}, "without adapters"),
+        ({"prefetch": True}, "prefetch needs a cacheVolume"),
+        ({"resources": {"limits": {"nvidia.com/gpu": 4}}}, "our worker uses one GPU"),
+        (
+            {"engine": "vllm", "vllm": {"tensorParallelSize": 16}, "resources": {"limits": {"nvidia.com/gpu": "8"}}},
+            "too few GPUs",
+        ),
+        ({"engine": "vllm", "vllm": {"tensorParallelSize": 8, "nodes": 3}}, "a multiple of nodes"),
         ({"options": {"extra_keys": True}}, "spec.options.extra_keys"),
         ({"warmup": [{"response_format": {}}]}, "spec.warmup[0]"),
         ({"warmup": ["not JSON"]}, "spec.warmup[0]"),
@@ -197,7 +303,7 @@ def test_dashboards_can_go_to_grafanas_namespace_and_folder():
         ({"replicas": 2, "autoscaling": {"maxReplicas": 2}}, "replicas or autoscaling, not both"),
         ({"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "minReplicas must not exceed maxReplicas"),
         ({"resources": {"requests": {"memory": "2Gi"}, "limits": {"memory": "1Gi"}}}, "memory request must not exceed"),
-        ({"resources": {"requests": {"cpu": 2}, "limits": {"cpu": "500m"}}}, "cpu request must not exceed"),
+        ({"resources": {"requests": {"cpu": "two"}}}, "spec.resources.requests.cpu"),
         ({"env": [{"name": "A", "value": "b", "valueFrom": {"fieldRef": {"fieldPath": "c"}}}]}, "value or valueFrom"),
         ({"tolerations": [{"key": "gpu", "operator": "Exists", "value": "yes"}]}, "Exists takes no value"),
         ({"affinity": {"nodeAffinity": {"required": {}}}}, "spec.affinity.nodeAffinity.required"),
@@ -222,6 +328,13 @@ def test_every_optional_field_is_accepted_alone(namespace):
     assert len(result.stdout.splitlines()) == len(manifests)
     for manifest in manifests:
         ModelDeployment.from_manifest(manifest)
+
+
+def test_a_model_that_no_operator_serves_says_so(namespace):
+    resources = {"requests": {"cpu": 0.5}, "limits": {"nvidia.com/gpu": "1"}}
+    namespace.apply(model_manifest("alone", {"model": "org/model", "resources": resources}))
+
+    assert namespace.kubectl("get", "md/alone", "--no-headers").stdout.split()[2:4] == ["Unknown", "NoOperator"]
 
 
 def test_a_name_too_long_for_a_label_is_refused(namespace):

@@ -91,7 +91,7 @@ def test_every_panel_has_data_with_the_labels_of_its_legend(release, prometheus,
         return any(found["metric"].keys() >= set(re.findall(r"{{(\w+)}}", legend)) for found in prometheus.query(query))
 
     settle(lambda: [panel for panel, query, legend in queries if not is_drawn(query, legend)])
-    assert len(dashboards) == 3
+    assert len(dashboards) == 4
     assert len(queries) > 60
 
 

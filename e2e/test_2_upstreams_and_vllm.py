@@ -1,10 +1,13 @@
 """The other engines. vLLM's image is not pulled, so its pod is checked and not run."""
 
+import gzip
 import json
+import os
+from pathlib import Path
 
 import pytest
 
-from e2e.support.cluster import model_manifest
+from e2e.support.cluster import eventually, model_manifest, needs_pod_network, run
 from e2e.support.traffic import ask
 
 ABSENT_IMAGE = "localhost/mortise/absent-vllm:1"
@@ -12,6 +15,7 @@ VLLM = {
     "engine": "vllm",
     "vllm": {"image": ABSENT_IMAGE, "tensorParallelSize": 2, "quantization": "awq", "args": ["--enforce-eager"]},
 }
+GROUP_CRD = "leaderworkersets.leaderworkerset.x-k8s.io"
 URL = {"url": "https://api.example/v1"}
 
 
@@ -33,6 +37,54 @@ def test_the_vllm_pod_is_admitted_and_its_fault_is_reported(release, passing_mod
         release, {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "dry"}, "spec": template["spec"]}
     )
     assert result.returncode == 0, result.stderr
+
+
+def group_crd():
+    """The real CRD of LeaderWorkerSet if the tests are given it, and otherwise one that takes any object."""
+    if path := os.environ.get("E2E_GROUP_CRD"):
+        return (gzip.decompress if path.endswith(".gz") else bytes)(Path(path).read_bytes()).decode()
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": "leaderworkerset.x-k8s.io",
+        "scope": "Namespaced",
+        "names": {"kind": "LeaderWorkerSet", "plural": "leaderworkersets"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    metadata = {"name": GROUP_CRD}
+    return json.dumps(
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": metadata,
+            "spec": spec,
+        }
+    )
+
+
+@needs_pod_network
+def test_a_model_on_two_nodes_asks_for_its_crd_and_then_gets_a_group_that_is_admitted(release, passing_model):
+    """No controller runs, so the group gets no pods."""
+    vllm = VLLM["vllm"] | {"nodes": 2, "tensorParallelSize": 8, "pipelineParallelSize": 2}
+    model = passing_model("large", engine="vllm", vllm=vllm, resources={"limits": {"nvidia.com/gpu": 8}})
+    assert "LeaderWorkerSet" in release.await_reason(model, "MissingCRD")["message"]
+
+    run("kubectl", "create", "--filename", "-", stdin=group_crd())
+    try:
+        run("kubectl", "wait", f"crd/{GROUP_CRD}", "--for=condition=Established")
+        release.patch(f"md/{model}", {"spec": {"replicas": 2}})
+        release.await_reason(model, "Starting")
+        group = eventually(lambda: release.get(f"{GROUP_CRD}/large-group"), "the group")
+        templates = [group["spec"]["leaderWorkerTemplate"][part] for part in ("leaderTemplate", "workerTemplate")]
+        pods = [
+            {"apiVersion": "v1", "kind": "Pod", "metadata": each["metadata"] | {"name": "dry"}, "spec": each["spec"]}
+            for each in templates
+        ]
+        results = [dry_run(release, each) for each in (group | {"metadata": {"name": "dry"}}, *pods)]
+    finally:
+        run("kubectl", "delete", f"crd/{GROUP_CRD}")
+
+    assert [result.stderr for result in results] == [""] * 3
+    assert group["spec"]["replicas"] == group["spec"]["leaderWorkerTemplate"]["size"] == 2
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from e2e.support.release import NOWHERE
 from e2e.support.traffic import ask, user
 from mortise_common.kubernetes import KubernetesClient
 from mortise_operator.controller import Controller
+from mortise_operator.defaults import WorkerDefaults
 from mortise_operator.gateways import Gateways
-from mortise_operator.workers import WorkerDefaults
 from tests.support.processes import Process
 
 # Applied together, because each takes a while to fail.
@@ -26,7 +26,7 @@ BROKEN = {
     "OutOfMemory": ({"resources": {"limits": {"memory": "100Mi"}}}, "memory"),
     "ConfigurationError": ({"hubTokenSecret": {"name": "missing-token"}}, "missing-token"),
     "PodsRefused": ({"runtimeClassName": "missing-class"}, "missing-class"),
-    "ChildRefused": ({"nodeSelector": {"not a label": "x"}}, "nodeSelector"),
+    "ChildRefused": ({"podTemplate": {"spec": {"priorityClass": "misspelt"}}}, "priorityClass"),
 }
 
 
@@ -50,8 +50,8 @@ def test_a_broken_models_fallback_answers_at_once(release, passing_model, smol, 
     release.await_reason(model, "Unschedulable")
     eventually(lambda: release.status(model)["outage"] == "Unplaced", "an outage")
 
-    # Less than an outage's grace, which a request that was held would have to sit out.
-    reply = client.chat.completions.create(model=model, messages=user("Hello."), max_tokens=1, timeout=10)
+    # A request that was held would have to sit out the outage's grace of 15 seconds.
+    reply = client.chat.completions.create(model=model, messages=user("Hello."), max_tokens=1, timeout=2)
 
     assert reply.model == smol
 

@@ -99,7 +99,7 @@ def test_after_the_upgrade_every_inner_port_speaks_tls_and_is_still_scraped(rele
         prometheus.await_pods(names(release.pods(f"app.kubernetes.io/component in (operator, {', '.join(ports)})")))
 
 
-def test_uninstalling_leaves_no_pod_behind(release, smol):
+def test_uninstalling_leaves_no_pod_behind(release, team, smol):
     assert release.workers(smol)
     release.kubectl("delete", "pod/outside", "--ignore-not-found")
 
@@ -107,5 +107,7 @@ def test_uninstalling_leaves_no_pod_behind(release, smol):
 
     eventually(lambda: not release.pods(), "every pod to go")
     assert release.condition(smol)["reason"] == "Uninstalled"
+    assert release.secret("mortise-api-key", "api-key") == release.api_key
+    assert not team.kubectl("get", "secrets,roles,networkpolicies", "--output", "name").stdout
     cluster_wide = "clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings"
     assert release.name not in run("kubectl", "get", cluster_wide, "--output", "name").stdout

@@ -1,9 +1,11 @@
 """kubectl and helm, as a user runs them."""
 
+import base64
 import json
 import os
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -34,9 +36,9 @@ def eventually(condition, what, seconds=PATIENCE_SECONDS):
     return result
 
 
-def render(values, namespace):
+def render(values, namespace, *flags):
     """The chart's objects, as a tool without a cluster gets them."""
-    command = ("helm", "template", "mortise", CHART, "--namespace", namespace, "--values", "-")
+    command = ("helm", "template", "mortise", CHART, "--namespace", namespace, "--values", "-", *flags)
     rendered = run(*command, stdin=yaml.safe_dump(values)).stdout
     return [document for document in yaml.load_all(rendered, yaml.CSafeLoader) if document]
 
@@ -81,6 +83,9 @@ class Namespace:
         """The object, the list, or None."""
         return json.loads(self.kubectl("get", *arguments, "--ignore-not-found", "--output", "json").stdout or "null")
 
+    def secret(self, name, key):
+        return base64.b64decode(self.get(f"secret/{name}")["data"][key]).decode()
+
     def wait(self, target, condition):
         self.kubectl("wait", target, f"--for={condition}", f"--timeout={PATIENCE_SECONDS}s")
 
@@ -115,6 +120,23 @@ class Namespace:
             "events", "--field-selector", f"involvedObject.kind=ModelDeployment,involvedObject.name={model}"
         )
         return {(event["type"], event["reason"]) for event in (listed or {"items": []})["items"]}
+
+    @contextmanager
+    def host_volume(self, claim_name, path):
+        """A claim on a folder of the node, which a restricted pod may not mount directly."""
+        name, shared = f"{self.name}-{claim_name}", {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+        size = {"storage": "1Gi"}
+        volume = shared | {"capacity": size, "hostPath": {"path": str(path)}}
+        claim = shared | {"resources": {"requests": size}, "volumeName": name}
+        self.kubectl("delete", "persistentvolume", name, "--ignore-not-found")
+        self.apply(
+            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": volume},
+            {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": claim_name}, "spec": claim},
+        )
+        try:
+            yield
+        finally:
+            self.kubectl("delete", "persistentvolume", name, "--wait=false")
 
     def diagnostics(self):
         commands = [

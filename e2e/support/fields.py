@@ -12,6 +12,7 @@ VALUES = {
     "argument": "<$key>$value</>",
     "result": "$result",
     "warmup": ["{}"],
+    "kvCacheSize": "1.5Gi",
     "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}},
     "tolerations": [{"key": "a"}],
     "requests": {"cpu": 1, "memory": "1Gi"},
@@ -20,6 +21,8 @@ VALUES = {
 # What a rule wants beside a field.
 COMPANIONS = {
     "vllm": {"engine": "vllm"},
+    "canary": {"weight": 1, "aliases": ["a"]},
+    "prefetch": {"cacheVolume": {"claimName": "a"}},
     "upstream": {"engine": "upstream"},
     "customToolFormat.trigger": {"opening": "a"},
     "customToolFormat.argument": {"notation": "tags"},

@@ -1,9 +1,8 @@
 """The chart, installed as the tests need it, and the way in through its ingress."""
 
-import base64
 import os
 import tempfile
-from contextlib import contextmanager
+from contextlib import nullcontext
 from pathlib import Path
 
 import httpx
@@ -13,6 +12,7 @@ import yaml
 from e2e.support.cluster import CHART, NODE_ADDRESS, PATIENCE_SECONDS, Namespace, model_manifest, run
 
 HOST = "mortise.test"
+TEAM = "mortise-e2e-team"
 OTLP_PORT = 4318
 INGRESS_URL = os.environ.get("E2E_INGRESS_URL", "http://127.0.0.1")
 MODELS_PATH = os.environ.get("E2E_MODELS_PATH")
@@ -35,6 +35,8 @@ VALUES = {
     "compiler": {"dnsCacheSeconds": int(os.environ.get("E2E_DNS_SECONDS", DEFAULTS["compiler"]["dnsCacheSeconds"]))},
     "gateway": {"keys": {"narrow": {"models": ["smol"]}, "limited": {"requestsPerMinute": 2}}},
     "redis": {"image": REDIS_IMAGE},
+    # A dozen workers must fit a small node.
+    "worker": {"resources": {"requests": {"cpu": "20m", "memory": "64Mi"}}},
     # Only a request whose caller asks for it is traced, and one test does.
     "otel": {"endpoint": f"http://{NODE_ADDRESS}:{OTLP_PORT}", "sampleRatio": 0} if NODE_ADDRESS else {},
     "ingress": {"enabled": True, "host": HOST, "tlsSecret": "ingress-tls"},
@@ -42,24 +44,25 @@ VALUES = {
 
 
 class Release(Namespace):
+    def __init__(self, name, host=HOST, values=VALUES):
+        super().__init__(name)
+        self.host, self.values = host, values
+
     def __exit__(self, *details):
         self.helm("uninstall", "mortise", "--ignore-not-found", "--no-hooks")  # some of it is outside the namespace
         super().__exit__(*details)
 
     def install(self, models):
-        self.certificate = self.tls_secret("ingress-tls", HOST)
+        self.certificate = self.tls_secret("ingress-tls", self.host)
         self.notes = self.deploy("install", {"models": models})
         self.api_key = self.secret("mortise-api-key", "api-key")
 
     def deploy(self, verb, values):
         # Not --wait, which would also wait for the models, one after another.
-        output = self.helm(verb, "mortise", CHART, values=VALUES | values).stdout
+        output = self.helm(verb, "mortise", CHART, values=self.values | values).stdout
         for component in ("operator", "compiler", "gateway"):
             self.rolled_out(f"mortise-{component}")
         return output
-
-    def secret(self, name, key):
-        return base64.b64decode(self.get(f"secret/{name}")["data"][key]).decode()
 
     def tls_secret(self, name, host):
         """Makes a Secret with a self-signed certificate, which it returns."""
@@ -89,24 +92,9 @@ class Release(Namespace):
         """It never retries, so a lost request shows."""
         settings = {"api_key": self.api_key, "max_retries": 0, "timeout": PATIENCE_SECONDS} | options
         http = httpx.Client(trust_env=False)
-        return openai.OpenAI(base_url=f"{INGRESS_URL}/v1", default_headers={"Host": HOST}, http_client=http, **settings)
-
-    @contextmanager
-    def models_volume(self):
-        """A claim on a folder of the node, which a restricted pod may not mount directly."""
-        if not MODELS_PATH:
-            yield
-            return
-        shared = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
-        size = {"storage": "1Gi"}
-        volume = shared | {"capacity": size, "hostPath": {"path": MODELS_PATH}}
-        claim = shared | {"resources": {"requests": size}, "volumeName": self.name}
-        self.kubectl("delete", "persistentvolume", self.name, "--ignore-not-found")
-        self.apply(
-            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": self.name}, "spec": volume},
-            {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "models"}, "spec": claim},
+        return openai.OpenAI(
+            base_url=f"{INGRESS_URL}/v1", default_headers={"Host": self.host}, http_client=http, **settings
         )
-        try:
-            yield
-        finally:
-            self.kubectl("delete", "persistentvolume", self.name, "--wait=false")
+
+    def models_volume(self):
+        return self.host_volume("models", MODELS_PATH) if MODELS_PATH else nullcontext()
