@@ -70,7 +70,7 @@ def test_a_model_on_two_nodes_asks_for_its_crd_and_then_gets_a_group_that_is_adm
 
     run("kubectl", "create", "--filename", "-", stdin=group_crd())
     try:
-        run("kubectl", "wait", f"crd/{GROUP_CRD}", "--for=condition=Established")
+        eventually(lambda: release.kubectl("get", GROUP_CRD, check=False).returncode == 0, "the CRD to be served")
         release.patch(f"md/{model}", {"spec": {"replicas": 2}})
         release.await_reason(model, "Starting")
         group = eventually(lambda: release.get(f"{GROUP_CRD}/large-group"), "the group")

@@ -51,7 +51,7 @@ def theirs(release, team, s3, tmp_path_factory):
         )
         team.wait("md/smol", "condition=Ready")
         yield THEIRS
-        team.kubectl("delete", "md/smol")
+        team.kubectl("delete", "md/smol", "secret/s3")
 
 
 def test_each_namespace_has_its_own_names(release, team, smol, theirs, client):

@@ -21,7 +21,7 @@ BROKEN = {
         {"model": "/models/missing", "autoscaling": {"minReplicas": 0, "maxReplicas": 1}},
         "/models/missing",
     ),
-    "NoGpuFree": ({"resources": {"limits": {"nvidia.com/gpu": 1000}}}, "Insufficient nvidia.com/gpu"),
+    "NoGpuFree": ({"resources": {"limits": {"nvidia.com/gpu": 1}}}, "Insufficient nvidia.com/gpu"),
     "ImagePullFailed": ({"image": "localhost/mortise/missing:1"}, "localhost/mortise/missing:1"),
     "OutOfMemory": ({"resources": {"limits": {"memory": "100Mi"}}}, "memory"),
     "ConfigurationError": ({"hubTokenSecret": {"name": "missing-token"}}, "missing-token"),

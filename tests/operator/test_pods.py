@@ -124,14 +124,17 @@ def test_workers_wait_for_the_prefetch_which_takes_no_gpu_and_runs_once():
     assert variables(template_of(smol)["spec"]["containers"][0])["MORTISE_MODEL"] == variables(fetch)["MORTISE_LINK"]
 
 
-def test_a_prefetch_that_fails_is_an_outage_with_its_cause():
+@pytest.mark.parametrize(
+    ("code", "outage", "message"), [(3, "Broken", "no such bucket"), (0, "", "a Job is filling the cacheVolume")]
+)
+def test_only_a_prefetch_that_fails_is_an_outage_with_its_cause(code, outage, message):
     smol = model(**PREFETCH)
-    ended = {"name": "fetch", "state": {"terminated": {"exitCode": 3, "message": "mortise: no such bucket"}}}
+    ended = {"name": "fetch", "state": {"terminated": {"exitCode": code, "message": "mortise: no such bucket"}}}
     helper = planned(smol).children[JOBS]["spec"]["template"] | {"status": {"containerStatuses": [ended]}}
 
     status = planned(smol, helpers=[helper]).status
 
-    assert (status.outage, status.condition("Ready").message) == ("Broken", "no such bucket")
+    assert (status.outage, status.condition("Ready").message) == (outage, message)
 
 
 def test_a_group_has_the_sidecar_on_its_leader_alone():

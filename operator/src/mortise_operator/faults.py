@@ -60,6 +60,11 @@ def eviction(pods: Iterable[Object]) -> Fault | None:
     return Fault("OutOfMemory" if "low on resource: memory" in message else "Evicted", message)
 
 
+def has_finished(pod: Object) -> bool:
+    """Whether a Job's pod has done its work. Its containers show that before its phase does."""
+    return any(map(_has_succeeded, pod["status"].get("containerStatuses", [])))
+
+
 def condition_of(item: Object, type: str) -> Object:
     return next((entry for entry in item.get("status", {}).get("conditions", []) if entry["type"] == type), {})
 
@@ -84,8 +89,11 @@ def _pod_fault(pod: Object) -> Fault | None:
 
 
 def _unfinished_init(pod: Object) -> list[Object]:
-    containers = pod["status"].get("initContainerStatuses", [])
-    return [each for each in containers if each.get("state", {}).get("terminated", {}).get("exitCode") != 0]
+    return [each for each in pod["status"].get("initContainerStatuses", []) if not _has_succeeded(each)]
+
+
+def _has_succeeded(container: Object) -> bool:
+    return bool(container.get("state", {}).get("terminated", {}).get("exitCode") == 0)
 
 
 def _last_exit(container: Object) -> Object:

@@ -9,7 +9,7 @@ from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, Object, Resource
 from mortise_operator import canaries, conditions, naming, trials, weights, workers
 from mortise_operator.defaults import WorkerDefaults
-from mortise_operator.faults import diagnose
+from mortise_operator.faults import diagnose, has_finished
 from mortise_operator.observed import Observed
 from mortise_operator.resources import COMPONENT_LABEL, DEPLOYMENTS, GROUPS, JOBS, digest, selector
 from mortise_operator.status import Condition, Status
@@ -131,7 +131,7 @@ def _unmet_need(seen: Observed, template: Template, *, prefetching: bool) -> Con
     if not prefetching:
         return None
     pods = (pod for pod in seen.helpers if pod["metadata"]["labels"][COMPONENT_LABEL] == "prefetch")
-    fault = diagnose(None, filter(conditions.is_living, pods))
+    fault = diagnose(None, (pod for pod in pods if conditions.is_living(pod) and not has_finished(pod)))
     return Condition.of("Ready", False, *(fault or ("Prefetching", "a Job is filling the cacheVolume")))
 
 
