@@ -3,8 +3,8 @@ VENV ?= .venv
 MODEL ?= HuggingFaceTB/SmolLM2-1.7B-Instruct
 # More flags for `mortise serve`, or for pytest.
 ARGS ?=
-# Named on its own so that a machine without a GPU can point at a CPU build, which is gigabytes smaller.
-TORCH ?= torch==2.13.0
+# pip's arguments for another build of torch than the one that suits this machine.
+export TORCH ?=
 
 NATIVE := $(wildcard $(addprefix services/worker/src/mortise_worker/runners/native/*,.h .cpp))
 BIN := $(abspath $(VENV))/bin
@@ -12,7 +12,7 @@ export PATH := $(BIN):$(abspath $(VENV))/redis/bin:$(abspath $(VENV))/servers/bi
 # Modules are compiled when they are first imported, as most of those installed never are.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test test-quick test-programs test-faults test-install lint format stubs images e2e e2e-images
+.PHONY: serve test test-quick test-programs test-faults test-install lint format stubs lock images dist publish cluster e2e e2e-images soak
 
 serve: $(VENV)/installed-all
 	@exec $(BIN)/mortise serve $(MODEL) $(ARGS)
@@ -35,7 +35,7 @@ test-faults: $(VENV)/installed-dev test-programs
 	$(BIN)/pytest tests/faults $(ARGS)
 
 test-install: $(VENV)/installed-dev
-	TORCH='$(TORCH)' $(BIN)/pytest tests/install/test_install.py $(ARGS)
+	$(BIN)/pytest tests/install/test_install.py $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -53,8 +53,25 @@ format: $(VENV)/installed-dev
 stubs: $(VENV)/installed-dev
 	scripts/stubs.sh proto/src
 
+lock: $(VENV)/installed-dev
+	$(BIN)/uv lock $(ARGS)
+	. scripts/versions.sh && sed -i.old -E "s/^(version|appVersion): .*/\1: $$VERSION/" charts/mortise/Chart.yaml
+	@rm charts/mortise/Chart.yaml.old
+
 images:
 	scripts/images.sh
+
+dist: $(VENV)/installed-dev
+	scripts/release.sh dist
+
+publish: dist
+	scripts/release.sh publish
+
+cluster: $(VENV)/installed-dev
+	e2e/demo.sh
+
+soak: $(VENV)/installed-dev test-programs
+	$(BIN)/python -m tests.faults.soak $(ARGS)
 
 e2e: $(VENV)/installed-dev
 	@scripts/install-servers.sh $(abspath $(VENV))/servers
@@ -63,12 +80,10 @@ e2e: $(VENV)/installed-dev
 e2e-images: $(VENV)/installed-dev
 	e2e/run --images
 
-$(VENV)/installed-torch:
+$(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Mortise needs Python 3.11 or later: set PYTHON=")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile $(TORCH)
-	@touch $@
 
-$(VENV)/installed-%: pyproject.toml $(NATIVE) $(VENV)/installed-torch
-	$(BIN)/pip install --quiet --no-compile --editable '.[$*]'
+$(VENV)/installed-%: pyproject.toml uv.lock $(NATIVE) | $(VENV)/pyvenv.cfg
+	scripts/install-locked.sh $*
 	@touch $@

@@ -5,6 +5,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source e2e/settings.sh
+source scripts/versions.sh
 mkdir -p "$CACHE/log"
 GOAL=${1:-cluster}
 
@@ -74,19 +75,18 @@ base_image() {
 
 # The images are built offline from these, so pip's settings on this machine decide where packages come from.
 wheels() {
-  local inputs
-  inputs=$(python -c 'import tomllib, importlib.metadata as installed
-settings = tomllib.load(open("pyproject.toml", "rb"))
-unused = ("dev", "bench", "sidecar")
-services = (needs for extra, needs in settings["project"]["optional-dependencies"].items() if extra not in unused)
-wanted = sum(services, settings["build-system"]["requires"] + settings["project"]["dependencies"])
-torch = "torch==" + installed.version("torch").partition("+")[0]
-print(torch, *(need for need in wanted if not need.startswith("mortise-serve")), sep="\n")')
+  local locked build inputs
+  locked=$(uv export --quiet --frozen --no-header --no-annotate --no-emit-project --no-emit-package torch \
+    --extra gateway --extra compiler --extra operator --extra worker)
+  build=$(python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"])')
+  inputs="$build $UV_VERSION $TORCH_VERSION $(sha256sum <<<"$locked")"
   is_current "$CACHE/wheels" "$inputs" && return
   touch "$CACHE/layers-are-stale"
+  download() { python -m pip download --quiet --dest "$CACHE/wheels" --python-version 3.11 --only-binary :all: "$@"; }
   # pip reads markers for this Python and not the image's, which is old enough for redis to need async-timeout.
-  python -m pip download --quiet --dest "$CACHE/wheels" --python-version 3.11 --only-binary :all: \
-    --requirement <(echo "$inputs") async-timeout uv
+  download --no-deps --requirement <(sed '/^async-timeout/s/ ;[^\\]*/ /' <<<"$locked")
+  download --no-deps "torch==$TORCH_VERSION"
+  download "$build" "uv==$UV_VERSION"
   echo "$inputs" >"$CACHE/wheels/.inputs"
 }
 

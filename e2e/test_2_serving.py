@@ -6,14 +6,16 @@ import re
 import ssl
 import subprocess
 import time
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import jsonschema
 import openai
 import pytest
+from packaging.utils import canonicalize_name
 
-from e2e.support.cluster import eventually, model_manifest
+from e2e.support.cluster import ROOT, eventually, model_manifest
 from e2e.support.release import HOST
 from e2e.support.traffic import RESPONSE_FORMAT, SCHEMA, ask, long_stream, text_of, user
 
@@ -165,3 +167,22 @@ def test_the_gateway_may_change_nothing_but_the_wake_annotation(release, smol, p
 
     release.kubectl(*command, json.dumps({"metadata": {"annotations": {"mortise.dev/wake": "now"}}}), stdin=target)
     assert "may change only" in release.kubectl(*command, json.dumps(patch), stdin=target, check=False).stderr
+
+
+@pytest.mark.parametrize("component", ["gateway", "compiler", "operator", "worker"])
+def test_an_image_has_the_locked_packages_and_no_others(release, smol, component):
+    script = (
+        "import importlib.metadata as found; print(*(f'{each.name}=={each.version}' for each in found.distributions()))"
+    )
+    locked = {f"{each['name']}=={each['version']}" for each in tomllib.loads((ROOT / "uv.lock").read_text())["package"]}
+
+    pod = release.component(component)[0]["metadata"]["name"]
+    installed = release.kubectl("exec", pod, "--", "python", "-c", script).stdout.split()
+
+    # A local version names torch's build.
+    pins = {
+        f"{canonicalize_name(name)}=={version.partition('+')[0]}"
+        for name, _, version in (each.partition("==") for each in installed)
+    }
+    assert len(pins) > 10
+    assert pins <= locked

@@ -7,13 +7,15 @@
 # PUSH         1 pushes each image once it is built
 # BASE_IMAGE   another base, with Python 3.11 or later and venv
 # INDEX_FLAGS  where Python packages come from, such as "--index-url https://mirror.example/simple"
+# SOURCE_URL   the repository's address, for the images' labels
 # BUILDER      the command that builds: docker, podman or buildah
 # BUILD_FLAGS  more flags for its `build`, such as "--platform linux/arm64"
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 REGISTRY=${REGISTRY:-localhost/mortise}
-TAG=${TAG:-$(sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)}
+source scripts/versions.sh
+TAG=${TAG:-$VERSION}
 if [[ -z ${BUILDER:-} ]]; then
   if docker info >/dev/null 2>&1; then
     BUILDER=docker
@@ -25,6 +27,10 @@ if [[ -z ${BUILDER:-} ]]; then
   fi
 fi
 export BUILDAH_LAYERS=true # cache each step, as Docker does
+
+LABELS=(--label "org.opencontainers.image.version=$VERSION" --label org.opencontainers.image.licenses=Apache-2.0)
+if revision=$(git rev-parse HEAD 2>/dev/null); then LABELS+=(--label "org.opencontainers.image.revision=$revision"); fi
+[[ -z ${SOURCE_URL:-} ]] || LABELS+=(--label "org.opencontainers.image.source=$SOURCE_URL")
 
 build() {
   local flags=()
@@ -38,7 +44,7 @@ build() {
 build_on_runtime() {
   local runtime=localhost/mortise/$1-runtime:$TAG
   build --file scripts/runtime.Dockerfile --build-arg "EXTRA=$1" --tag "$runtime"
-  $BUILDER build --file "$2" --build-arg "RUNTIME_IMAGE=$runtime" ${BUILD_FLAGS:-} --tag "$3" .
+  $BUILDER build --file "$2" --build-arg "RUNTIME_IMAGE=$runtime" ${BUILD_FLAGS:-} "${LABELS[@]}" --tag "$3" .
 }
 
 for name in ${IMAGES:-gateway compiler operator worker}; do
@@ -48,8 +54,8 @@ for name in ${IMAGES:-gateway compiler operator worker}; do
     compiler) build_on_runtime compiler services/grammar-compiler/Dockerfile "$image" ;;
     operator) build_on_runtime operator operator/Dockerfile "$image" ;;
     sidecar) build_on_runtime sidecar services/vllm-sidecar/Dockerfile "$image" ;;
-    worker) build --file services/worker/Dockerfile --tag "$image" ;;
-    worker-cuda) build --file services/worker/Dockerfile --build-arg "TORCH_BACKEND=${CUDA:-}" --tag "$image" ;;
+    worker) build --file services/worker/Dockerfile "${LABELS[@]}" --tag "$image" ;;
+    worker-cuda) build --file services/worker/Dockerfile --build-arg "TORCH_BACKEND=${CUDA:-}" "${LABELS[@]}" --tag "$image" ;;
     *) echo "There is no image '$name': choose from gateway, compiler, operator, worker, worker-cuda and sidecar." >&2; exit 2 ;;
   esac
   [[ ${PUSH:-} != 1 ]] || $BUILDER push "$image"

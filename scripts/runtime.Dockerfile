@@ -5,6 +5,7 @@ ARG BASE_IMAGE=docker.io/library/python:3.12-slim
 FROM ${BASE_IMAGE} AS installer
 ARG INDEX_FLAGS=""
 COPY scripts/install-in-image.sh /installer/step
+COPY scripts/versions.sh /installer/
 RUN /installer/step installer
 
 # Buildah 1.28 mounts a stage without its last step, if that step was cached.
@@ -20,7 +21,7 @@ RUN /installer/step requirements $EXTRA
 
 FROM ${BASE_IMAGE}
 ARG INDEX_FLAGS=""
-COPY --from=package /requirements.txt /opt/mortise/
+COPY --from=package /locked /opt/mortise/
 RUN --mount=type=bind,from=tools,source=/installer,target=/installer /installer/step dependencies
 COPY --from=package /package /opt/mortise
 ENV PATH=/opt/mortise/bin:$PATH HOME=/tmp USER=mortise PYTHONUNBUFFERED=1

@@ -2,7 +2,6 @@
 
 import json
 import re
-from importlib.metadata import version
 from pathlib import Path
 
 import jsonschema
@@ -61,10 +60,6 @@ def test_an_origin_that_would_stop_the_gateway_is_refused_at_install(origin, fit
     schema = json.loads((CHART / "values.schema.json").read_text())
 
     assert jsonschema.validators.validator_for(schema)(schema).is_valid(values) == fits
-
-
-def test_the_chart_asks_for_the_images_of_this_version():
-    assert load(CHART / "Chart.yaml")["appVersion"] == version("mortise-serve")
 
 
 def test_the_chart_names_the_protocol_of_this_version():

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -31,8 +32,10 @@ def git_url(_):
 def test_it_installs_and_serves(source, tmp_path):
     environment = tmp_path / "environment"
     subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+    # This environment's version, as a newer one may be a download of gigabytes.
+    torch = os.environ.get("TORCH", "").split() or [f"torch=={version('torch').partition('+')[0]}"]
     pip = [environment / "bin" / "pip", "install", "--quiet", "--no-compile"]
-    subprocess.run([*pip, os.environ.get("TORCH", "torch"), source(tmp_path)], check=True, cwd=tmp_path)
+    subprocess.run([*pip, *torch, source(tmp_path)], check=True, cwd=tmp_path)
 
     with serving(MODEL, command=(environment / "bin" / "mortise", "serve"), cwd=tmp_path) as server:
         tools = [function("switch", on={"type": "boolean"})]

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import version
 from itertools import chain
 
 import httpx
 import prometheus_client
-from prometheus_client import REGISTRY, Metric, generate_latest
+from prometheus_client import REGISTRY, Info, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
@@ -22,6 +23,7 @@ _CHILD_SECONDS = 3
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 REGISTRY.unregister(prometheus_client.GC_COLLECTOR)
 REGISTRY.unregister(prometheus_client.PLATFORM_COLLECTOR)
+Info("mortise_build", "The version of this service.").info({"version": version("mortise-serve")})
 
 
 class _Collected(Collector):
