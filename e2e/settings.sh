@@ -13,3 +13,7 @@ LOCAL_BASE=localhost/mortise/base:e2e
 LOCAL_WEIGHTS=localhost/mortise/weights:e2e
 # The commit that the tests upgrade from, and the tag of its images.
 LAST_RELEASE=e36f2c7
+
+KIND_KUBECONFIG=$CACHE/kind.conf
+KIND_PORT=8080
+uses_kind() { [[ ${E2E_CLUSTER:-} == kind ]] || { [[ -z ${E2E_CLUSTER:-} ]] && docker info >/dev/null 2>&1; }; }
