@@ -47,9 +47,9 @@ class Block:
 
 
 class Page:
-    def __init__(self, path):
+    def __init__(self, path, root=ROOT):
         self.path = path
-        self.name = str(path.relative_to(ROOT))
+        self.name = str(path.relative_to(root))
         self._tokens = MarkdownIt("commonmark").enable("table").parse(path.read_text(encoding="utf-8"))
         self._inline = [child for token in self._tokens for child in token.children or ()]
 

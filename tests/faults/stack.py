@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.processes import MORTISE, Process, free_port, is_ready
 
 KEY = "sk-faults-0123456789abcdef"
+KEYS = [KEY, *(f"{KEY}-{number}" for number in range(3))]
 # Far more than the tests send, but counted all the same.
 LIMITS = {"requestsPerMinute": 1_000_000, "tokensPerMinute": 1_000_000_000}
 HINDERED = [sys.executable, "-m", "tests.faults.hindered"]
@@ -117,7 +118,8 @@ class Gateway(Service):
     def __init__(self, folder, cache, compiler, workers):
         super().__init__()
         self.url = f"http://{self.address}"
-        (keys := folder / "keys.json").write_text(json.dumps({"keys": [{"name": "tests", "key": KEY, **LIMITS}]}))
+        entries = [{"name": "tests" + key.removeprefix(KEY), "key": key, **LIMITS} for key in KEYS]
+        (keys := folder / "keys.json").write_text(json.dumps({"keys": entries}))
         flags = ["--port", self.port, "--admin-port", self.metrics_port, "--compiler-address", compiler.address]
         flags += ["--api-keys-file", keys, "--redis-url", cache.url]
         self.launch(*MORTISE, "gateway", *flags, *(f"--worker={worker.address}" for worker in workers))

@@ -11,6 +11,7 @@ import pytest
 
 from tests.docs.manual import README
 from tests.docs.running import run_page
+from tests.support.last_release import released_tree
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -22,11 +23,17 @@ def server(readme_server):
     return readme_server
 
 
-@pytest.fixture
-def run(server):
+@pytest.fixture(params=["today's", "the last release's"])
+def run(server, request):
     def output_of(name):
+        path = EXAMPLES / name
+        if (
+            request.param != "today's"
+            and (path := released_tree() / "examples" / name).read_text() == (EXAMPLES / name).read_text()
+        ):
+            pytest.skip("it has not changed")
         environment = os.environ | {"OPENAI_BASE_URL": server.base_url}
-        done = subprocess.run([sys.executable, EXAMPLES / name], env=environment, capture_output=True, text=True)
+        done = subprocess.run([sys.executable, path], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
