@@ -2,16 +2,14 @@
 
 import pickle
 import sys
-from pathlib import Path
 
 from mortise_worker.runners.native.runner import NativeRunner
 
 if __name__ == "__main__":
-    libraries, models, pages, steps = pickle.load(sys.stdin.buffer)
+    cases, pages, steps = pickle.load(sys.stdin.buffer)
     results = [
         [runner.step(chunks) for chunks in steps]
-        for library, item_bytes in libraries
-        for layout, tensors in models
-        for runner in [NativeRunner(Path(library), layout, tensors.get, pages, item_bytes, threads=3)]
+        for library, layout, tensors, bits in cases
+        for runner in [NativeRunner(library, layout, tensors.get, pages, bits, threads=3)]
     ]
     pickle.dump(results, sys.stdout.buffer)

@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from mortise_grammar.matchers import create_matcher
@@ -96,6 +97,14 @@ def save_tiny_model(folder, family="llama", dtype=torch.bfloat16, shard_size="1G
 
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def edit_weights(folder, change):
+    """Calls `change` with the model's tensors by name, and saves what it leaves."""
+    weights = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    change(weights)
+    save_file(weights, folder / "model.safetensors")
+    return folder
 
 
 def load(source, **settings):

@@ -13,7 +13,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from mortise_common.errors import StartupError
 from mortise_model.files import ModelFiles
@@ -22,9 +22,11 @@ from mortise_worker.model.architecture import Architecture
 from mortise_worker.model.checkpoint import Checkpoint
 from mortise_worker.model.layout import Layout, Weight
 from mortise_worker.runners.native import build
+from mortise_worker.runners.native.packing import Bits
 from mortise_worker.runners.native.plan import read_weight, supported_instruction_sets
+from mortise_worker.runners.native.runner import NativeRunner
 from mortise_worker.runners.reference.runner import ReferenceRunner
-from tests.worker.support import ARCHITECTURES, VOCAB_SIZE, load, random_tokens, save_tiny_model
+from tests.worker.support import ARCHITECTURES, VOCAB_SIZE, edit_weights, load, random_tokens, save_tiny_model
 
 PAGES = 32
 PREFIX = list(range(12))
@@ -45,13 +47,16 @@ STEPS = [
         Chunk([5], 162, [*PREFIX[:10], 22], 1),
     ],
 ]
+CACHE = Path(__file__).parents[2] / ".cache"
 SANITIZE = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 each_instruction_set = pytest.mark.parametrize("instruction_set", supported_instruction_sets())
 
 
-def native(folder, instruction_set, threads=1):
-    return load(folder, dtype="auto", runner="native", instruction_set=instruction_set, threads=threads).engine.runner
+def native(folder, instruction_set, **settings):
+    return load(
+        folder, **{"dtype": "auto", "runner": "native", "instruction_set": instruction_set} | settings
+    ).engine.runner
 
 
 @cache
@@ -60,55 +65,110 @@ def reference_logits(folder):
     return [runner.step(chunks) for chunks in STEPS]
 
 
-def assert_near_the_reference(results, folder, instruction_set):
-    actual, exact = np.concatenate(results), np.concatenate(reference_logits(folder))
-    errors = np.linalg.norm(actual - exact, axis=1) / np.linalg.norm(exact, axis=1)
-    assert errors.max() < (0.04 if instruction_set == "avx512_bf16" else 2e-5)
+def distances(results, others):
+    actual, expected = np.concatenate(results), np.concatenate(others)
+    return np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
+
+
+def assert_near_the_reference(results, folder, instruction_set, cache_bits):
+    limit = 0.04 if instruction_set == "avx512_bf16" else {32: 2e-5, 16: 4e-3}[cache_bits]
+    assert distances(results, reference_logits(folder)).max() < limit
+
+
+def assert_within_8_bits(errors):
+    """A product loses about 1%, and the tiny models' sharp attention magnifies that for the odd token."""
+    assert np.median(errors) < 0.06
+    assert errors.max() < 0.2
+
+
+def cache_widths(instruction_set):
+    return [16] if instruction_set == "avx512_bf16" else [32, 16]
+
+
+@cache
+def layout_and_tensors(folder):
+    files = ModelFiles(str(folder))
+    checkpoint, shards = Checkpoint(files), map(load_file, folder.glob("*.safetensors"))
+    weights = [Weight(name, tuple(tensor.shape)) for shard in shards for name, tensor in shard.items()]
+    tensors = {weight: read_weight(checkpoint, weight, exact=True) for weight in weights}
+    return Layout.of(Architecture.read(files)), tensors
+
+
+def results_of(library, folder, bits):
+    layout, tensors = layout_and_tensors(folder)
+    runner = NativeRunner(library, layout, tensors.get, PAGES, bits, threads=1)
+    return [runner.step(chunks) for chunks in STEPS]
 
 
 @each_instruction_set
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_logits_match_the_reference(architecture_folder, name, instruction_set):
-    runner = native(architecture_folder(name), instruction_set, threads=2)
-    assert_near_the_reference([runner.step(chunks) for chunks in STEPS], architecture_folder(name), instruction_set)
+    folder = architecture_folder(name)
+    for bits in cache_widths(instruction_set):
+        runner = native(folder, instruction_set, threads=2, dtype="float32" if bits == 32 else "auto")
+        assert_near_the_reference([runner.step(chunks) for chunks in STEPS], folder, instruction_set, bits)
+
+
+@pytest.mark.parametrize(("dtype", "tokens"), [("auto", 256), ("bfloat16", 256), ("float32", 128)])
+def test_the_cache_has_16_bits_unless_float32_is_asked_for(tiny_folder, dtype, tokens):
+    assert load(tiny_folder, dtype=dtype, runner="native", kv_cache_size=128 * 1024).engine.context_length == tokens
+
+
+@each_instruction_set
+def test_a_value_beyond_16_bits_leaves_the_logits_finite(tmp_path, instruction_set):
+    edit_weights(save_tiny_model(tmp_path), lambda weights: weights["model.layers.0.self_attn.v_proj.weight"].mul_(1e6))
+    assert np.isfinite(native(tmp_path, instruction_set).step([Chunk([1, 2, 3], 0, [0], 3)])).all()
+
+
+@pytest.mark.skipif(not Path("/usr/include/simde").is_dir(), reason="needs SIMDe's headers (libsimde-dev)")
+@pytest.mark.parametrize(("level", "instruction_set"), [(0, "avx512"), (1, "avx512_vnni"), (2, "avx512_bf16")])
+def test_the_avx512_code_under_emulation(architecture_folder, level, instruction_set):
+    (cache_folder := CACHE / f"emulated-{instruction_set}").mkdir(parents=True, exist_ok=True)
+    flags = ["-O0", f"-DEMULATED_LEVEL={level}", "-include", str(Path(__file__).with_name("emulated_avx512.h"))]
+    [library], folder = build.build(cache_folder, ["portable"], flags), architecture_folder("llama")
+    assert_near_the_reference(results_of(library, folder, Bits(16, 16, 16)), folder, instruction_set, 16)
+    assert_within_8_bits(distances(results_of(library, folder, Bits(8, 8, 16)), reference_logits(folder)))
 
 
 def test_the_sanitizers_find_nothing(architecture_folder):
-    def model(folder):
-        files = ModelFiles(str(folder))
-        checkpoint, shards = Checkpoint(files), map(load_file, folder.glob("*.safetensors"))
-        weights = [Weight(name, tuple(tensor.shape)) for shard in shards for name, tensor in shard.items()]
-        tensors = {weight: read_weight(checkpoint, weight, exact=True) for weight in weights}
-        return Layout.of(Architecture.read(files)), tensors
-
-    (cache_folder := Path(__file__).parents[2] / ".cache" / "sanitized").mkdir(parents=True, exist_ok=True)
+    (cache_folder := CACHE / "sanitized").mkdir(parents=True, exist_ok=True)
     names, folders = supported_instruction_sets(), list(map(architecture_folder, ARCHITECTURES))
-    paths = build.build(cache_folder, names, SANITIZE)
-    libraries = [(path, 2 if name == "avx512_bf16" else 4) for name, path in zip(names, paths, strict=True)]
+    libraries = dict(zip(names, build.build(cache_folder, names, SANITIZE), strict=True))
+    cases = [(name, folder, Bits(16, 16, cache_widths(name)[0])) for name in names for folder in folders]
+    cases += [(name, folders[0], Bits(4, 8, 16)) for name in names]
     runtimes = [
         subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
     ]
     replay = subprocess.run(
         [sys.executable, Path(__file__).with_name("replay.py")],
-        input=pickle.dumps((libraries, list(map(model, folders)), PAGES, STEPS)),
+        input=pickle.dumps(
+            ([(libraries[name], *layout_and_tensors(folder), bits) for name, folder, bits in cases], PAGES, STEPS)
+        ),
         capture_output=True,
         env=os.environ | {"LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"},
     )
     assert replay.returncode == 0, replay.stderr.decode()
-    cases = [(folder, name) for name in names for folder in folders]
-    for results, case in zip(pickle.loads(replay.stdout), cases, strict=True):
-        assert_near_the_reference(results, *case)
+    for results, (name, folder, bits) in zip(pickle.loads(replay.stdout), cases, strict=True):
+        if bits.layers == 16:
+            assert_near_the_reference(results, folder, name, bits.cache)
+        else:
+            optimised = results_of(build.SOURCES / build.library_name(name), folder, bits)
+            assert_within_8_bits(distances(results, optimised))
 
 
 @each_instruction_set
-@pytest.mark.parametrize("name", ["llama", "qwen3-window"])
+@pytest.mark.parametrize(
+    ("name", "quantization"), [("llama", None), ("qwen3-window", None), ("llama", "int8"), ("qwen3-window", "int4")]
+)
 def test_a_token_gets_the_same_bits_whatever_the_batch_the_chunks_and_the_threads(
-    architecture_folder, name, instruction_set
+    architecture_folder, name, quantization, instruction_set
 ):
     tokens, pages = random_tokens(150, seed=0), list(range(10))
-    alone = native(architecture_folder(name), instruction_set).step([Chunk(tokens, 0, pages, 150)])
-    runner = native(architecture_folder(name), instruction_set, threads=3)
+    alone = native(architecture_folder(name), instruction_set, quantization=quantization).step(
+        [Chunk(tokens, 0, pages, 150)]
+    )
+    runner = native(architecture_folder(name), instruction_set, quantization=quantization, threads=3)
 
     @settings(max_examples=15)
     @given(st.sets(st.integers(1, 149), max_size=12), st.lists(st.tuples(st.integers(0, 9), st.integers(1, 16))))
@@ -139,10 +199,7 @@ def test_only_wanted_logits_are_worked_out(tiny_folder, instruction_set, token):
 
 @each_instruction_set
 def test_a_nan_left_in_a_page_does_not_reach_its_next_user(tmp_path, instruction_set):
-    weights = load_file(save_tiny_model(tmp_path) / "model.safetensors")
-    weights = {name: tensor.clone() for name, tensor in weights.items()}
-    weights["model.embed_tokens.weight"][9] = torch.nan
-    save_file(weights, tmp_path / "model.safetensors")
+    edit_weights(save_tiny_model(tmp_path), lambda weights: weights["model.embed_tokens.weight"][9].fill_(torch.nan))
     runner = native(tmp_path, instruction_set)
     for length in range(1, 20):
         assert np.isnan(runner.step([Chunk([9] * 32, 0, [0, 1], 1)])).all()

@@ -19,6 +19,11 @@ model_flags = flags.together(
         default="auto",
         help="The number type. `auto` is the fastest that the device has.",
     ),
+    flag(
+        "--quantization",
+        type=click.Choice(["int8", "int4"]),
+        help="Rounds the weights to integers as they are loaded, for speed and memory. Only on a CPU.",
+    ),
     flag("--device", help="A torch device, such as cpu or cuda:1. By default the GPU, if there is one."),
     flag(
         "--runner",
@@ -28,7 +33,7 @@ model_flags = flags.together(
     ),
     flag(
         "--instruction-set",
-        type=click.Choice(["avx512_bf16", "avx512", "avx2", "portable"]),
+        type=click.Choice(["avx512_bf16", "avx512_vnni", "avx512", "avx2", "portable"]),
         help="For the native runner. By default the fastest that the processor has.",
     ),
     flag("--context-length", type=_POSITIVE, help="Most tokens of a prompt and its reply. By default the model's."),

@@ -133,10 +133,14 @@ def _plan_runner(
 ) -> RunnerPlan:
     name = TUNED_RUNNERS.get(device.type, "reference") if settings.runner == "auto" else settings.runner
     fallback = ""
+    if settings.quantization and name != "native":
+        raise StartupError(f"--quantization needs the native runner, on a CPU: the {name} runner cannot quantise")
     if name != "reference":
         try:
             return _plan_tuned(name, architecture, settings, limits, device)
         except UnsuitedError as error:
+            if settings.quantization:
+                raise StartupError(f"--quantization needs the native runner, but {error}") from None
             if settings.runner == name or settings.instruction_set:
                 raise StartupError(f"cannot use the {name} runner: {error}") from None
             fallback = f"The {name} one is of no use, as {error}."

@@ -10,6 +10,7 @@ class ModelSettings:
     model: str
     revision: str | None = None
     dtype: str = "auto"
+    quantization: str | None = None
     device: str | None = None
     runner: str = "auto"
     instruction_set: str | None = None

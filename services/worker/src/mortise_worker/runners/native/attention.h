@@ -57,18 +57,19 @@ inline std::vector<Group> group_runs(std::vector<Run> runs, int most_tokens, boo
 
 // The pages of one key head in one layer. Both halves of a page are laid out as the right side of their product:
 // keys as [size / kPair, kPageTokens, kPair], and values as [kPageTokens / kPair, size, kPair].
+template <class Stored>
 struct HeadCache {
-  Operand* first_page;
+  Stored* first_page;
   size_t page_stride;
   int size;
 
-  Operand* keys(int page) const { return first_page + page * page_stride; }
-  Operand* values(int page) const { return keys(page) + kPageTokens * size; }
+  Stored* keys(int page) const { return first_page + page * page_stride; }
+  Stored* values(int page) const { return keys(page) + kPageTokens * size; }
 
   void write(int page, int slot, const float* key, const float* value, bool newest) const {
-    Operand* const key_to = keys(page) + slot * kPair;
-    Operand* const value_to = values(page) + slot / kPair * kPair * size + slot % kPair;
-    Operand rounded[kLanes];
+    Stored* const key_to = keys(page) + slot * kPair;
+    Stored* const value_to = values(page) + slot / kPair * kPair * size + slot % kPair;
+    Stored rounded[kLanes];
     for (int at = 0; at < size; at += kLanes) {
       store(rounded, load<Floats>(key + at));
       for (int lane = 0; lane < kLanes; lane += kPair)
@@ -78,7 +79,7 @@ struct HeadCache {
     }
     // The other half of a pair gets a weight of zero, which would not cancel a NaN left by the page's last user.
     if (newest && (slot + 1) % kPair)
-      for (int at = 0; at < size; ++at) value_to[at * kPair + 1] = 0;
+      for (int at = 0; at < size; ++at) value_to[at * kPair + 1] = Stored{};
   }
 };
 
@@ -94,7 +95,8 @@ class Attention {
   }
 
   // Attends with the `heads` query heads of one key head, which start at `column` in both matrices.
-  void attend(const Group& group, const HeadCache& cache, int heads, int window, int column, Matrix<float>& input,
+  template <class Cache>
+  void attend(const Group& group, const Cache& cache, int heads, int window, int column, Matrix<float>& input,
               Matrix<Operand>& output) {
     const auto each_query = [&](auto visit) {
       int query = 0;
@@ -143,13 +145,14 @@ class Attention {
   };
 
   // Writes whole tiles, so it leaves rubbish after the span's end.
-  void score(const Span& span, const HeadCache& cache) {
+  template <class Cache>
+  void score(const Span& span, const Cache& cache) {
     const auto keys_at = [&](int position) {
       return cache.keys(span.pages[std::min(position, span.end - 1) / kPageTokens]) + position % kPageTokens * kPair;
     };
     const size_t stride = queries_.stride();
     for (int position = span.begin; position < span.end; position += kTileColumns) {
-      const Operand *left_keys = keys_at(position), *right_keys = keys_at(position + kLanes);
+      const auto *left_keys = keys_at(position), *right_keys = keys_at(position + kLanes);
       for_each_tile(span.queries, [&](auto height, int first) {
         first += span.first_query;
         typename decltype(height)::Sums sums{};
@@ -183,12 +186,13 @@ class Attention {
     totals_[query] = sum_of(totals);
   }
 
-  void mix(const Span& span, const HeadCache& cache) {
+  template <class Cache>
+  void mix(const Span& span, const Cache& cache) {
     // So many values stay in the nearest cache while all tiles go over them.
-    constexpr int kBlock = 4 * kPageTokens;
+    constexpr int kStretch = 4 * kPageTokens;
     const size_t stride = weights_.stride();
-    for (int begin = span.begin; begin < span.end; begin += kBlock) {
-      const int end = std::min(begin + kBlock, span.end);
+    for (int begin = span.begin; begin < span.end; begin += kStretch) {
+      const int end = std::min(begin + kStretch, span.end);
       for_each_tile(span.queries, [&](auto height, int first) {
         first += span.first_query;
         const Operand* weights = weights_[first];
@@ -199,9 +203,9 @@ class Attention {
             right = load<Floats>(results_[first + row] + column + kLanes);
           });
           for (int page = begin; page < end; page += kPageTokens) {
-            const Operand* values = cache.values(span.pages[page / kPageTokens]) + column * kPair;
+            const auto* values = cache.values(span.pages[page / kPageTokens]) + column * kPair;
             for (int slot = 0, slots = std::min(kPageTokens, end - page); slot < slots; slot += kPair) {
-              const Operand* left = values + slot * cache.size;
+              const auto* left = values + slot * cache.size;
               sums.add(weights + page + slot, stride, left, left + kLanes * kPair);
             }
           }

@@ -15,9 +15,10 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parent
 
-_AVX2 = ["-mavx2", "-mfma"]
+_AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 _AVX512 = [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
-_X86 = {"avx512_bf16": [*_AVX512, "-mavx512bf16"], "avx512": _AVX512, "avx2": _AVX2}
+_VNNI = [*_AVX512, "-mavx512vnni"]
+_X86 = {"avx512_bf16": [*_VNNI, "-mavx512bf16"], "avx512_vnni": _VNNI, "avx512": _AVX512, "avx2": _AVX2}
 # The fastest first.
 INSTRUCTION_SETS: dict[str, list[str]] = {**(_X86 if platform.machine() == "x86_64" else {}), "portable": []}
 _FLAGS = ["-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-fno-strict-aliasing", "-Wall"]

@@ -14,36 +14,50 @@ from mortise_worker.model.architecture import Architecture
 from mortise_worker.model.checkpoint import Checkpoint
 from mortise_worker.model.layout import DENSE, RMS_NORM, SILU, Layout, Weight
 from mortise_worker.runners.native import build
-from mortise_worker.runners.native.runner import WIDTH_MULTIPLE, NativeRunner
+from mortise_worker.runners.native.packing import WIDTH_MULTIPLE, Bits
+from mortise_worker.runners.native.runner import NativeRunner
 from mortise_worker.runners.plan import RunnerPlan, UnsuitedError, require_support
 from mortise_worker.settings import ModelSettings
 
 _SUPPORTED = {RMS_NORM, DENSE, SILU}
 _AVX512 = ["avx512_f", "avx512_bw", "avx512_dq", "avx512_vl"]
-_CPU_FLAGS = {"avx512_bf16": [*_AVX512, "avx512_bf16"], "avx512": _AVX512, "avx2": ["avx2", "fma3"], "portable": []}
+_CPU_FLAGS = {
+    "avx512_bf16": [*_AVX512, "avx512_vnni", "avx512_bf16"],
+    "avx512_vnni": [*_AVX512, "avx512_vnni"],
+    "avx512": _AVX512,
+    "avx2": ["avx2", "fma3", "f16c"],
+    "portable": [],
+}
 # This instruction set computes in bfloat16. The others widen the weights as they read them, and compute in float32.
 _ROUNDING = "avx512_bf16"
+_WEIGHT_BITS = {None: 16, "int8": 8, "int4": 4}
+# The embedding and the head lose most in 4 bits, so they keep 8 while the whole stays within this share of 16 bits.
+_INT4_SHARE = 0.32
 
 
 def plan_native(architecture: Architecture, settings: ModelSettings, limits: Limits) -> RunnerPlan:
     config, exact = architecture.config, settings.dtype == "float32"
     require_support(architecture, _SUPPORTED)
+    if exact and settings.quantization:
+        raise UnsuitedError("--dtype float32 asks for exact results, which quantised weights do not give")
     if settings.dtype == "float16" or (exact and architecture.stored_dtype != torch.bfloat16):
         raise UnsuitedError(f"it would round the {settings.dtype} weights to bfloat16")
     if any(width % WIDTH_MULTIPLE for width in (config.hidden_size, config.intermediate_size, architecture.head_size)):
         raise UnsuitedError(f"the model's widths and head size are not all multiples of {WIDTH_MULTIPLE}")
     name, library = _choose_library(settings.instruction_set, exact)
-    compute = torch.bfloat16 if name == _ROUNDING else torch.float32
+    tables = architecture.table_weights * (1 if config.tie_word_embeddings else 2)
+    others = architecture.total_weights - tables
+    bits = _choose_bits(settings, others, tables)
 
     def load(checkpoint: Checkpoint, page_count: int) -> LoadedRunner[Scores]:
         layout, read = Layout.of(architecture), partial(read_weight, checkpoint, exact=exact)
-        runner = NativeRunner(library, layout, read, page_count, compute.itemsize, torch.get_num_threads())
+        runner = NativeRunner(library, layout, read, page_count, bits, torch.get_num_threads())
         return LoadedRunner(runner, HostSampler(), limits)
 
     return RunnerPlan(
-        description=f"the native runner ({name})",
-        weight_bytes=architecture.total_weights * torch.bfloat16.itemsize,
-        token_bytes=architecture.cache_bytes_per_token(compute),
+        description=f"the native runner ({', '.join(filter(None, [name, settings.quantization]))})",
+        weight_bytes=bits.weight_bytes(others, tables),
+        token_bytes=architecture.cache_bytes_per_token(torch.float32 if exact else torch.float16),
         load=load,
     )
 
@@ -61,6 +75,16 @@ def read_weight(checkpoint: Checkpoint, weight: Weight, exact: bool) -> NDArray[
     if exact and tensor.dtype != torch.bfloat16:
         raise UnsupportedModelError(f"{weight.name} is not bfloat16, as config.json says: use --runner reference")
     return tensor.bfloat16().view(torch.uint16).numpy()
+
+
+def _choose_bits(settings: ModelSettings, layer_weights: int, table_weights: int) -> Bits:
+    width, cache = _WEIGHT_BITS[settings.quantization], 32 if settings.dtype == "float32" else 16
+    mixed = Bits(layers=4, tables=8, cache=cache)
+    if width == 4 and mixed.weight_bytes(layer_weights, table_weights) <= _INT4_SHARE * 2 * (
+        layer_weights + table_weights
+    ):
+        return mixed
+    return Bits(layers=width, tables=width, cache=cache)
 
 
 def _choose_library(requested: str | None, exact: bool) -> tuple[str, Path]:

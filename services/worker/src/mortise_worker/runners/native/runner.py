@@ -1,24 +1,18 @@
-"""Packs weights as `step.cpp` wants them, and calls it. Needs no torch, and releases the GIL for the whole step."""
+"""Hands a model to `step.cpp`, and calls it. Needs no torch, and releases the GIL for the whole step."""
 
 import ctypes
-import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from mortise_worker.engine.chunks import PAGE_TOKENS, Chunk, Mask, pages_for
-from mortise_worker.model.layout import Layout, Projection, Weight
-
-# Every width must be a multiple of this, which is the widest panel.
-WIDTH_MULTIPLE = 32
-
-# Reads a matrix as the bits of bfloat16, and a vector as float32.
-Reader = Callable[[Weight], NDArray[Any]]
+from mortise_worker.model.layout import Layout, Projection
+from mortise_worker.runners.native.packing import Bits, Linear, Packer, Reader, aligned
 
 _NO_WINDOW = 2**31 - 1
 
@@ -27,15 +21,11 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-class _Linear(ctypes.Structure):
-    _fields_ = (*_fields(ctypes.c_void_p, "weights biases"), *_fields(ctypes.c_int32, "panels inputs"))
-
-
 class _Model(ctypes.Structure):
     _fields_ = (
-        *_fields(ctypes.c_int32, "layers heads key_heads head_size pages"),
+        *_fields(ctypes.c_int32, "layers heads key_heads head_size pages narrow_cache"),
         *_fields(ctypes.c_float, "epsilon rotary_scale"),
-        *_fields(_Linear, "embedding qkv attention_out gate_up down head"),
+        *_fields(Linear, "embedding qkv attention_out gate_up down head"),
         *_fields(ctypes.c_void_p, "attention_norms mlp_norms final_norm query_norms key_norms"),
         *_fields(ctypes.c_void_p, "frequencies windows rotates cache"),
     )
@@ -44,33 +34,32 @@ class _Model(ctypes.Structure):
 class NativeRunner:
     """Runs steps in the C++ library. One thread at a time may call it."""
 
-    def __init__(
-        self, library: Path, layout: Layout, read: Reader, page_count: int, cache_item_bytes: int, threads: int
-    ) -> None:
+    def __init__(self, library: Path, layout: Layout, read: Reader, page_count: int, bits: Bits, threads: int) -> None:
         self.vocab_size = layout.embedding.shape[0]
         self.page_count = page_count
         self._library = _open(library)
-        packer = _Packer(read, self._library.mortise_lanes())
+        packer = Packer(self._library, read, threads)
         attentions = [layer.attention for layer in layout.layers]
         feed_forwards = [layer.feed_forward for layer in layout.layers]
-        embedding = packer.linear([[Projection(layout.embedding, None)]])
-        head_bytes = PAGE_TOKENS * layout.head_size * cache_item_bytes
+        embedding = packer.linear([[Projection(layout.embedding, None)]], bits.tables)
+        head_bytes = PAGE_TOKENS * layout.head_size * bits.cache // 8
         # Left uninitialised, so that the system backs a page only when it is first written.
-        self._cache = _aligned((len(layout.layers), page_count, layout.key_heads, 2, head_bytes), np.uint8)
+        self._cache = aligned((len(layout.layers), page_count, layout.key_heads, 2, head_bytes), np.uint8)
         model = _Model(
             layers=len(layout.layers),
             heads=layout.heads,
             key_heads=layout.key_heads,
             head_size=layout.head_size,
             pages=page_count,
+            narrow_cache=bits.cache == 16,
             epsilon=layout.norm_epsilon,
             rotary_scale=layout.rotary_scale,
             embedding=embedding,
-            qkv=packer.linear([block.query_key_value for block in attentions]),
-            attention_out=packer.linear([[block.output] for block in attentions]),
-            gate_up=packer.linear([block.gate_up for block in feed_forwards], interleave=True),
-            down=packer.linear([[block.down] for block in feed_forwards]),
-            head=packer.linear([[Projection(layout.head, None)]]) if layout.head else embedding,
+            qkv=packer.linear([block.query_key_value for block in attentions], bits.layers),
+            attention_out=packer.linear([[block.output] for block in attentions], bits.layers),
+            gate_up=packer.linear([block.gate_up for block in feed_forwards], bits.layers, interleave=True),
+            down=packer.linear([[block.down] for block in feed_forwards], bits.layers),
+            head=packer.linear([[Projection(layout.head, None)]], bits.tables) if layout.head else embedding,
             attention_norms=packer.norms([block.norm for block in attentions]),
             mlp_norms=packer.norms([block.norm for block in feed_forwards]),
             final_norm=packer.norms([layout.final_norm]),
@@ -82,6 +71,7 @@ class NativeRunner:
             cache=self._cache.ctypes.data,
         )
         self._arrays = packer.arrays
+        self.weight_bytes = sum(array.nbytes for array in packer.arrays)
         self._columns = model.head.panels * packer.panel_width
         self._stepper = self._library.mortise_create(ctypes.byref(model), threads)
         if not self._stepper:
@@ -112,60 +102,16 @@ class NativeRunner:
         self._cache[:, target] = self._cache[:, source]
 
 
-class _Packer:
-    """Stacks each kind of tensor over the layers, as arrays that large get huge pages. Holds on to the results."""
-
-    def __init__(self, read: Reader, lanes: int) -> None:
-        self.arrays: list[NDArray[Any]] = []
-        self.panel_width = 2 * lanes
-        self._read = read
-
-    def keep(self, array: NDArray[Any]) -> int:
-        """Keeps the array alive, and returns its address."""
-        self.arrays.append(array)
-        return array.ctypes.data
-
-    def norms(self, layers: Sequence[Weight | None]) -> int | None:
-        found = [self._read(weight) for weight in layers if weight]
-        return self.keep(np.array(found, np.float32)) if found else None
-
-    def linear(self, layers: list[list[Projection]], interleave: bool = False) -> _Linear:
-        """Joins the outputs of each layer's projections: one after the other, or half a panel of each in turn."""
-        for index, projections in enumerate(layers):
-            parts = [self._read(weight) for weight, _ in projections]
-            offsets = [self._read(bias) if bias else np.zeros(weight.shape[0], "f4") for weight, bias in projections]
-            # Viewed as words, so that two neighbouring inputs stay together.
-            panels = self._panels([part.view(np.uint32) for part in parts], interleave).transpose(0, 2, 1)
-            if index == 0:
-                weights = _aligned((len(layers), *panels.shape), np.uint32)
-                biases = _aligned((len(layers), len(panels), self.panel_width), np.float32)
-            weights[index], biases[index] = panels, self._panels(offsets, interleave)
-        return _Linear(self.keep(weights), self.keep(biases), len(panels), parts[0].shape[1])
-
-    def _panels(self, parts: list[NDArray[Any]], interleave: bool) -> NDArray[Any]:
-        rest = parts[0].shape[1:]
-        if interleave:
-            return np.concatenate([part.reshape(-1, self.panel_width // 2, *rest) for part in parts], axis=1)
-        if padding := -sum(map(len, parts)) % self.panel_width:
-            parts = [*parts, np.zeros((padding, *rest), parts[0].dtype)]
-        return (np.concatenate(parts) if len(parts) > 1 else parts[0]).reshape(-1, self.panel_width, *rest)
-
-
 def _is_sound(chunk: Chunk) -> bool:
     count = len(chunk.tokens)
     return count > 0 and chunk.start >= 0 and 0 <= chunk.outputs <= count and pages_for(chunk.end) <= len(chunk.pages)
 
 
-def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Returns an uninitialised array that starts on a 64-byte boundary."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 63, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
-
-
 def _open(path: Path) -> ctypes.CDLL:
     library = ctypes.CDLL(str(path))
     pointer = ctypes.c_void_p
+    library.mortise_quantise.argtypes = [pointer, ctypes.c_size_t, ctypes.c_int, pointer]
+    library.mortise_quantise.restype = None
     library.mortise_create.argtypes, library.mortise_create.restype = [pointer, ctypes.c_int], pointer
     library.mortise_destroy.argtypes, library.mortise_destroy.restype = [pointer], None
     library.mortise_step.argtypes = [pointer, pointer, ctypes.c_int, pointer, pointer, pointer, pointer]

@@ -1,21 +1,23 @@
-// One step of a Llama-family model. `model.py` owns the weights and the cache, and has checked every index.
+// One step of a Llama-family model. `runner.py` owns the weights and the cache, and has checked every index.
 #include <map>
 
 #include "attention.h"
+#include "linear.h"
 #include "pool.h"
 
 namespace mortise {
 
-// These two are mirrored in model.py.
+// These two are mirrored in runner.py.
 struct Model {
   int32_t layers, heads, key_heads, head_size, pages;
+  int32_t narrow_cache;  // whether the cache holds `Narrow` and not `Operand`
   float epsilon, rotary_scale;
   Linear embedding, qkv, attention_out, gate_up, down, head;  // a panel of gate_up is half gates and half ups
   const float *attention_norms, *mlp_norms, *final_norm;
   const float *query_norms, *key_norms;  // null where the model has none
   const float* frequencies;
   const int32_t *windows, *rotates;  // for each layer
-  Operand* cache;                    // [layers, pages, key heads, keys or values, kPageTokens * head size]
+  void* cache;                       // [layers, pages, key heads, keys or values, kPageTokens * head size]
 };
 
 struct Chunk {
@@ -94,9 +96,9 @@ class Stepper {
   }
 
   void write_cache(int layer) {
-    normalise_hidden(model_.attention_norms + layer * width());
+    normalise_hidden(model_.attention_norms + layer * width(), model_.qkv);
     pool_.run(model_.qkv.panels, [&](int panel, int) {
-      model_.qkv.apply(layer, panel, normalised_, rows(), [&](int row, Floats left, Floats right) {
+      model_.qkv.apply(layer, panel, normalised_, 0, rows(), [&](int row, Floats left, Floats right) {
         store(qkv_[row] + panel * kTileColumns, left);
         store(qkv_[row] + panel * kTileColumns + kLanes, right);
       });
@@ -112,8 +114,9 @@ class Stepper {
           position_head(layer, row, queries + head * size, model_.query_norms, query_scale);
         position_head(layer, row, key, model_.key_norms, 1);
         const Token& token = tokens_[row];
-        cache(layer, key_head)
-            .write(token.page, token.position % kPageTokens, key, key + model_.key_heads * size, token.newest);
+        with_cache(layer, key_head, [&](const auto& cache) {
+          cache.write(token.page, token.position % kPageTokens, key, key + model_.key_heads * size, token.newest);
+        });
       }
     });
   }
@@ -142,19 +145,20 @@ class Stepper {
     const int count = int(groups.size());
     pool_.run(count * model_.key_heads, [&](int task, int thread) {
       const int key_head = task / count, column = key_head * heads_per_key() * model_.head_size;
-      attention_[thread].attend(groups[task % count], cache(layer, key_head), heads_per_key(), window, column, qkv_,
-                                attended_);
+      with_cache(layer, key_head, [&](const auto& cache) {
+        attention_[thread].attend(groups[task % count], cache, heads_per_key(), window, column, qkv_, attended_.values);
+      });
     });
     add_to_hidden(model_.attention_out, layer, attended_);
   }
 
   void feed_forward(int layer) {
-    normalise_hidden(model_.mlp_norms + layer * width());
+    normalise_hidden(model_.mlp_norms + layer * width(), model_.gate_up);
     // Two panels to a task, whose outputs then fill whole cache lines.
     pool_.run(model_.gate_up.panels / 2, [&](int task, int) {
       for (int panel = 2 * task; panel < 2 * task + 2; ++panel)
-        model_.gate_up.apply(layer, panel, normalised_, rows(), [&](int row, Floats gate, Floats up) {
-          store(activated_[row] + panel * kLanes, gate / (1.f + exponential(-gate)) * up);
+        model_.gate_up.apply(layer, panel, normalised_, 0, rows(), [&](int row, Floats gate, Floats up) {
+          store(activated_.values[row] + panel * kLanes, gate / (1.f + exponential(-gate)) * up);
         });
     });
     add_to_hidden(model_.down, layer, activated_);
@@ -162,7 +166,7 @@ class Stepper {
 
   // `wanted` has a bit for each token. A panel in which none is set is not read, and its logits are minus infinity.
   void write_logits(const uint32_t* wanted, float* logits) {
-    normalise_hidden(model_.final_norm);
+    normalise_hidden(model_.final_norm, model_.head);
     const size_t stride = size_t(model_.head.panels) * kTileColumns;
     const Floats never = splat(-std::numeric_limits<float>::infinity());
     pool_.run(model_.head.panels, [&](int panel, int) {
@@ -172,19 +176,23 @@ class Stepper {
         store(logits + row * stride + first + kLanes, right);
       };
       if (!wanted || wanted[first / 32] >> first % 32 << (32 - kTileColumns))
-        model_.head.apply(0, panel, normalised_, rows(), write);
+        model_.head.apply(0, panel, normalised_, 0, rows(), write);
       else
         for (int row = 0; row < rows(); ++row) write(row, never, never);
     });
   }
 
-  void normalise_hidden(const float* weights) {
-    each_row(rows(), [&](int row) { normalise(hidden_[row], weights, width(), model_.epsilon, normalised_[row]); });
+  void normalise_hidden(const float* weights, const Linear& reader) {
+    each_row(rows(), [&](int row) {
+      normalise(hidden_[row], weights, width(), model_.epsilon, normalised_.values[row]);
+      reader.prepare(normalised_, row);
+    });
   }
 
-  void add_to_hidden(const Linear& linear, int layer, Matrix<Operand>& input) {
+  void add_to_hidden(const Linear& linear, int layer, Activations& input) {
+    if (linear.is_quantised()) each_row(rows(), [&](int row) { linear.prepare(input, row); });
     pool_.run(linear.panels, [&](int panel, int) {
-      linear.apply(layer, panel, input, rows(), [&](int row, Floats left, Floats right) {
+      linear.apply(layer, panel, input, 0, rows(), [&](int row, Floats left, Floats right) {
         float* const to = hidden_[row] + panel * kTileColumns;
         store(to, load<Floats>(to) + left);
         store(to + kLanes, load<Floats>(to + kLanes) + right);
@@ -200,9 +208,14 @@ class Stepper {
     });
   }
 
-  HeadCache cache(int layer, int key_head) const {
+  template <class Visit>
+  void with_cache(int layer, int key_head, Visit visit) const {
     const size_t head = 2 * kPageTokens * model_.head_size, page = head * model_.key_heads;
-    return {model_.cache + size_t(layer) * model_.pages * page + key_head * head, page, model_.head_size};
+    const size_t first = size_t(layer) * model_.pages * page + key_head * head;
+    if (model_.narrow_cache)
+      visit(HeadCache<Narrow>{static_cast<Narrow*>(model_.cache) + first, page, model_.head_size});
+    else
+      visit(HeadCache<Operand>{static_cast<Operand*>(model_.cache) + first, page, model_.head_size});
   }
 
   const Model model_;
@@ -214,7 +227,7 @@ class Stepper {
   std::map<int, std::vector<Group>> groups_;  // by window
   int longest_ = 0;
   Matrix<float> hidden_, rotation_, qkv_;
-  Matrix<Operand> normalised_, attended_, activated_;
+  Activations normalised_, attended_, activated_;
 };
 
 }  // namespace mortise
@@ -223,6 +236,11 @@ class Stepper {
 extern "C" {
 
 int mortise_lanes() { return mortise::kLanes; }
+
+// Fills some panels of a quantised stack from the same panels in bfloat16. Threads may fill different ones at once.
+void mortise_quantise(const mortise::Linear* linear, size_t first, int count, const mortise::Bf16* from) {
+  for (int panel = 0; panel < count; ++panel) linear->quantised(first + panel).fill(from + panel * linear->panel_size());
+}
 
 // Null when there is no memory or no thread to be had.
 mortise::Stepper* mortise_create(const mortise::Model* model, int threads) try {
