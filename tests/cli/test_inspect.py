@@ -51,9 +51,9 @@ def test_a_model_on_the_hub_is_described_without_its_weights(monkeypatch):
 
 
 def test_the_runner_the_format_and_the_markers_are_those_that_would_serve(folder_with):
-    rows = inspect(folder_with(model_type="gemma2"), "--tool-format", "hermes", "--kv-cache-size", "64Ki")
+    rows = inspect(folder_with(model_type="olmo2"), "--tool-format", "hermes", "--kv-cache-size", "64Ki")
     assert rows["Runner"].startswith("the reference runner")
-    assert "does not know models of type 'gemma2'" in rows["Runner"]
+    assert "does not know models of type 'olmo2'" in rows["Runner"]
     assert rows["Context"].startswith("1,024 tokens, which would be cut to the")
     assert rows["Tool format"].startswith("hermes")
     assert rows["Example call"].startswith('<tool_call>\n{"name": "get_weather"')

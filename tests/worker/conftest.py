@@ -3,6 +3,7 @@ from functools import cache
 import pytest
 
 from mortise_worker.runners.native import build
+from tests.worker.families import NATIVE_FAMILIES
 from tests.worker.support import ARCHITECTURES, Rig, load, save_tiny_model
 
 
@@ -14,7 +15,8 @@ def _native_libraries():
 
 @pytest.fixture(scope="session")
 def architecture_folder(tmp_path_factory):
-    return cache(lambda name: save_tiny_model(tmp_path_factory.mktemp(name), name.split("-")[0], **ARCHITECTURES[name]))
+    configs = ARCHITECTURES | NATIVE_FAMILIES
+    return cache(lambda name: save_tiny_model(tmp_path_factory.mktemp(name), name.split("-")[0], **configs[name]))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Tiny configs of the families that only the reference runner takes, by `model_type` and then a variant's name.
+"""Tiny configs of the families that are not like Llama, by `model_type` and then a variant's name.
 
 Caps, scales and windows are set far from their neutral values, so that the loss of any one changes the tokens.
 """
@@ -62,4 +62,10 @@ FAMILIES = {
         "text_config": {"rope_parameters": MROPE},
         "vision_config": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2},
     },
+}
+# Those that the native runner takes too, whose heads must be a multiple of 32 wide.
+NATIVE_FAMILIES = {
+    "gemma": {},
+    **{name: FAMILIES[name] for name in ("gemma2", "gemma3_text", "gemma3")},
+    **{name: FAMILIES[name] | {"hidden_size": 128, "initializer_range": 0.1} for name in ("granite", "granitemoe")},
 }

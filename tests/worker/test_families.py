@@ -14,8 +14,9 @@ from transformers.models.llama import modeling_llama
 from mortise_common.errors import StartupError, UnsupportedModelError
 from mortise_model.files import ModelFiles
 from mortise_worker.engine.chunks import Chunk
+from mortise_worker.model import layout
 from mortise_worker.model.architecture import Architecture
-from mortise_worker.model.layout import Layout
+from mortise_worker.runners.plan import UnsuitedError, require_support
 from mortise_worker.runners.precision import Precision
 from mortise_worker.runners.reference.weights import weight_bytes
 from tests.worker.families import FAMILIES
@@ -49,7 +50,7 @@ def greedy_choices(model, prompt, reply):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_logits_and_greedy_replies_are_those_of_transformers(folder_of, name):
-    ours, theirs = load(folder_of(name)), transformers_model(folder_of(name))
+    ours, theirs = load(folder_of(name), runner="reference"), transformers_model(folder_of(name))
     tokens = random_tokens(40, seed=1)
     logits = ours.engine.runner.step([Chunk(tokens, 0, [2, 0, 1], outputs=len(tokens))])
     np.testing.assert_allclose(logits, logits_of(theirs, tokens), atol=5e-4)
@@ -83,7 +84,9 @@ def test_the_tiny_models_would_show_the_loss_of_an_option(folder_of, name, modul
 def test_narrow_types_stay_close_to_float32(folder_of, name, dtype):
     tokens = random_tokens(16, seed=1)
     exact = logits_of(transformers_model(folder_of(name)), tokens)
-    narrow = load(folder_of(name), dtype=dtype).engine.runner.step([Chunk(tokens, 0, [0], outputs=len(tokens))])
+    narrow = load(folder_of(name), dtype=dtype, runner="reference").engine.runner.step(
+        [Chunk(tokens, 0, [0], outputs=len(tokens))]
+    )
     # The median, as rounding sends the odd token to another expert.
     assert np.median(np.linalg.norm(narrow - exact, axis=1) / np.linalg.norm(exact, axis=1)) < 0.05
 
@@ -115,13 +118,22 @@ def test_memory_is_sized_from_the_config(folder_of, name, copies, cached_numbers
 
 
 def test_a_tuned_runner_refuses_another_family(folder_of):
-    with pytest.raises(StartupError, match="type 'gemma2'"):
-        load(folder_of("gemma2"), runner="native")
+    with pytest.raises(StartupError, match="type 'glm4'"):
+        load(folder_of("glm4"), runner="native")
 
 
-def test_the_layout_names_a_weight_that_it_has_no_place_for(folder_of):
+def test_the_layout_names_a_weight_that_it_has_no_place_for(folder_of, monkeypatch):
+    monkeypatch.setitem(layout._FAMILIES, "gemma2", layout._FAMILIES["gemma"])
     with pytest.raises(UnsupportedModelError, match="pre_feedforward_layernorm"):
-        Layout.of(Architecture.read(ModelFiles(str(folder_of("gemma2")))))
+        layout.Layout.of(Architecture.read(ModelFiles(str(folder_of("gemma2")))))
+
+
+@pytest.mark.parametrize("name", ["gemma2", "gemma3", "granite", "granitemoe"])
+def test_a_runner_of_llama_s_layers_refuses_what_it_lacks(folder_of, name):
+    with pytest.raises(UnsuitedError, match="it lacks the"):
+        require_support(
+            Architecture.read(ModelFiles(str(folder_of(name)))), {layout.RMS_NORM, layout.DENSE, layout.SILU}
+        )
 
 
 def refusal(source):

@@ -13,19 +13,20 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from safetensors.torch import load_file
 
 from mortise_common.errors import StartupError
 from mortise_model.files import ModelFiles
 from mortise_worker.engine.chunks import Chunk
 from mortise_worker.model.architecture import Architecture
 from mortise_worker.model.checkpoint import Checkpoint
+from mortise_worker.model.conversion import ConvertedWeights
 from mortise_worker.model.layout import Layout, Weight
 from mortise_worker.runners.native import build
 from mortise_worker.runners.native.packing import Bits
 from mortise_worker.runners.native.plan import read_weight, supported_instruction_sets
 from mortise_worker.runners.native.runner import NativeRunner
 from mortise_worker.runners.reference.runner import ReferenceRunner
+from tests.worker.families import NATIVE_FAMILIES
 from tests.worker.support import ARCHITECTURES, VOCAB_SIZE, edit_weights, load, random_tokens, save_tiny_model
 
 PAGES = 32
@@ -88,10 +89,11 @@ def cache_widths(instruction_set):
 @cache
 def layout_and_tensors(folder):
     files = ModelFiles(str(folder))
-    checkpoint, shards = Checkpoint(files), map(load_file, folder.glob("*.safetensors"))
-    weights = [Weight(name, tuple(tensor.shape)) for shard in shards for name, tensor in shard.items()]
-    tensors = {weight: read_weight(checkpoint, weight, exact=True) for weight in weights}
-    return Layout.of(Architecture.read(files)), tensors
+    architecture = Architecture.read(files)
+    model = architecture.empty_model()
+    source = ConvertedWeights(model, Checkpoint(files))
+    weights = [Weight(name, tuple(empty.shape)) for name, empty in model.named_parameters()]
+    return Layout.of(architecture), {weight: read_weight(source, weight, exact=True) for weight in weights}
 
 
 def results_of(library, folder, bits):
@@ -101,7 +103,7 @@ def results_of(library, folder, bits):
 
 
 @each_instruction_set
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", [*ARCHITECTURES, *NATIVE_FAMILIES])
 def test_logits_match_the_reference(architecture_folder, name, instruction_set):
     folder = architecture_folder(name)
     for bits in cache_widths(instruction_set):
@@ -132,10 +134,13 @@ def test_the_avx512_code_under_emulation(architecture_folder, level, instruction
 
 def test_the_sanitizers_find_nothing(architecture_folder):
     (cache_folder := CACHE / "sanitized").mkdir(parents=True, exist_ok=True)
-    names, folders = supported_instruction_sets(), list(map(architecture_folder, ARCHITECTURES))
+    names, folders = (
+        supported_instruction_sets(),
+        list(map(architecture_folder, [*ARCHITECTURES, "gemma2", "gemma3_text", "granitemoe"])),
+    )
     libraries = dict(zip(names, build.build(cache_folder, names, SANITIZE), strict=True))
     cases = [(name, folder, Bits(16, 16, cache_widths(name)[0])) for name in names for folder in folders]
-    cases += [(name, folders[0], Bits(4, 8, 16)) for name in names]
+    cases += [(name, folder, Bits(4, 8, 16)) for name in names for folder in (folders[0], folders[-1])]
     runtimes = [
         subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
@@ -159,7 +164,15 @@ def test_the_sanitizers_find_nothing(architecture_folder):
 
 @each_instruction_set
 @pytest.mark.parametrize(
-    ("name", "quantization"), [("llama", None), ("qwen3-window", None), ("llama", "int8"), ("qwen3-window", "int4")]
+    ("name", "quantization"),
+    [
+        ("llama", None),
+        ("qwen3-window", None),
+        ("llama", "int8"),
+        ("gemma2", "int4"),
+        ("granitemoe", None),
+        ("granitemoe", "int8"),
+    ],
 )
 def test_a_token_gets_the_same_bits_whatever_the_batch_the_chunks_and_the_threads(
     architecture_folder, name, quantization, instruction_set

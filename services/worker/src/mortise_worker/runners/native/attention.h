@@ -94,10 +94,11 @@ class Attention {
     totals_.resize(queries);
   }
 
-  // Attends with the `heads` query heads of one key head, which start at `column` in both matrices.
+  // Attends with the `heads` query heads of one key head, which start at `column` in both matrices. A `cap`
+  // of zero is none.
   template <class Cache>
-  void attend(const Group& group, const Cache& cache, int heads, int window, int column, Matrix<float>& input,
-              Matrix<Operand>& output) {
+  void attend(const Group& group, const Cache& cache, int heads, int window, float cap, int column,
+              Matrix<float>& input, Matrix<Operand>& output) {
     const auto each_query = [&](auto visit) {
       int query = 0;
       for (const Run& run : group.runs)
@@ -126,7 +127,7 @@ class Attention {
     each_span([&](const Span& span) { score(span, cache); });
     each_query([&](int query, const Run& run, int token, int) {
       const int position = run.position + token;
-      weigh(query, first_page(run) * kPageTokens, run.end(), first_key(position), position);
+      weigh(query, first_page(run) * kPageTokens, run.end(), first_key(position), position, cap);
     });
     each_span([&](const Span& span) { mix(span, cache); });
     each_query([&](int query, const Run& run, int token, int to) {
@@ -168,11 +169,12 @@ class Attention {
   }
 
   // The softmax's numerators from `begin` to `end`, zero outside of the visible positions, and their total.
-  void weigh(int query, int begin, int end, int first_visible, int last_visible) {
+  void weigh(int query, int begin, int end, int first_visible, int last_visible, float cap) {
     float* const scores = scores_[query];
     Operand* const weights = weights_[query];
     const float hidden = -std::numeric_limits<float>::infinity();
     end = ceil_div(end, kLanes) * kLanes;
+    for (int at = begin; cap && at < end; at += kLanes) store(scores + at, capped(load<Floats>(scores + at), cap));
     std::fill(scores + begin, scores + first_visible, hidden);
     std::fill(scores + last_visible + 1, scores + end, hidden);
     Floats peaks = splat(hidden), totals{};

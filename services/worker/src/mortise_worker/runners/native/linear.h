@@ -35,6 +35,22 @@ struct Linear {
       input.blocks[row][block] = ActivationBlock::of(input.values[row] + block * kBlock, bits);
   }
 
+  // Copies a row that is prepared already.
+  void copy(Activations& from, int row, Activations& to, int to_row) const {
+    if (is_quantised())
+      std::copy_n(from.blocks[row], inputs / kBlock, to.blocks[to_row]);
+    else
+      std::copy_n(from.values[row], inputs, to.values[to_row]);
+  }
+
+  // Writes the panel's outputs to their columns of `output`.
+  void write(int map, int panel, Activations& input, int begin, int end, Matrix<float>& output) const {
+    apply(map, panel, input, begin, end, [&](int row, Floats left, Floats right) {
+      store(output[row] + panel * kTileColumns, left);
+      store(output[row] + panel * kTileColumns + kLanes, right);
+    });
+  }
+
   // Calls finish(row, left, right) with the panel's outputs for each row of `input` from `begin` to `end`.
   template <class Finish>
   void apply(int map, int panel, Activations& input, int begin, int end, Finish finish) const {

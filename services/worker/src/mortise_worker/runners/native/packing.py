@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -50,23 +50,22 @@ class Packer:
         self.arrays.append(array)
         return array.ctypes.data
 
-    def norms(self, layers: Sequence[Weight | None]) -> int | None:
+    def norms(self, layers: Sequence[Weight | None], offset: float) -> int | None:
         found = [self._read(weight) for weight in layers if weight]
-        return self.keep(np.array(found, np.float32)) if found else None
+        return self.keep(np.array(found, np.float32) + offset) if found else None
 
     def linear(self, layers: list[list[Projection]], bits: int, interleave: bool = False) -> Linear:
         """Joins the outputs of each layer's projections: one after the other, or half a panel of each in turn."""
-        for index, projections in enumerate(layers):
-            # Viewed as words, so that two neighbouring inputs stay together.
-            parts = [self._read(weight).view(np.uint32) for weight, _ in projections]
+        maps = len(layers) * math.prod(layers[0][0].weight.shape[:-2])
+        for index, parts in enumerate(self._matrices(layers, interleave)):
             panels = self._panels(parts, interleave).transpose(0, 2, 1)
             if index == 0:
                 count, inputs = len(panels), 2 * panels.shape[1]
-                weights = aligned((len(layers), count, inputs * bits // 32, self.panel_width), np.uint32)
+                weights = aligned((maps, count, inputs * bits // 32, self.panel_width), np.uint32)
                 linear = Linear(weights=self.keep(weights), panels=count, inputs=inputs, bits=bits)
                 if bits < 16:
-                    linear.codes = self.keep(aligned((len(layers), 2 * panels.size // WIDTH_MULTIPLE), np.int8))
-                    linear.units = self.keep(aligned((len(layers), count), np.float32))
+                    linear.codes = self.keep(aligned((maps, 2 * panels.size // WIDTH_MULTIPLE), np.int8))
+                    linear.units = self.keep(aligned((maps, count), np.float32))
             if bits < 16:
                 self._quantise(linear, index * count, panels)
             else:
@@ -74,6 +73,16 @@ class Packer:
         if any(bias for projections in layers for _, bias in projections):
             linear.biases = self.keep(np.array([self._biases(projections, interleave) for projections in layers]))
         return linear
+
+    def _matrices(self, layers: list[list[Projection]], halved: bool) -> Iterator[list[NDArray[Any]]]:
+        """Yields the parts of each layer's map, or of each of its experts' maps, whose gates and ups come as one."""
+        for projections in layers:
+            # Viewed as words, so that two neighbouring inputs stay together.
+            parts = [self._read(weight).view(np.uint32) for weight, _ in projections]
+            if parts[0].ndim == 2:
+                yield parts
+            else:
+                yield from (np.split(expert, 2 if halved else 1) for expert in parts[0])
 
     def _biases(self, projections: list[Projection], interleave: bool) -> NDArray[Any]:
         parts = [self._read(bias) if bias else np.zeros(weight.shape[0], np.float32) for weight, bias in projections]

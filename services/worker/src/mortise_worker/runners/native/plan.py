@@ -10,16 +10,22 @@ from numpy.typing import NDArray
 from mortise_common.errors import UnsupportedModelError
 from mortise_worker.engine.interfaces import Limits, LoadedRunner
 from mortise_worker.engine.sampler import HostSampler, Scores
+from mortise_worker.model import layout as parts
 from mortise_worker.model.architecture import Architecture
 from mortise_worker.model.checkpoint import Checkpoint
-from mortise_worker.model.layout import DENSE, RMS_NORM, SILU, Layout, Weight
+from mortise_worker.model.conversion import ConvertedWeights
+from mortise_worker.model.layout import Layout, Weight
 from mortise_worker.runners.native import build
 from mortise_worker.runners.native.packing import WIDTH_MULTIPLE, Bits
 from mortise_worker.runners.native.runner import NativeRunner
 from mortise_worker.runners.plan import RunnerPlan, UnsuitedError, require_support
 from mortise_worker.settings import ModelSettings
 
-_SUPPORTED = {RMS_NORM, DENSE, SILU}
+_SUPPORTED = {
+    *(parts.RMS_NORM, parts.OFFSET_NORM, parts.OUTPUT_NORMS),
+    *(parts.DENSE, parts.EXPERTS, parts.SILU, parts.GELU),
+    *(parts.MULTIPLIERS, parts.SOFT_CAPS, parts.LOCAL_ROTARY),
+}
 _AVX512 = ["avx512_f", "avx512_bw", "avx512_dq", "avx512_vl"]
 _CPU_FLAGS = {
     "avx512_bf16": [*_AVX512, "avx512_vnni", "avx512_bf16"],
@@ -36,7 +42,7 @@ _INT4_SHARE = 0.32
 
 
 def plan_native(architecture: Architecture, settings: ModelSettings, limits: Limits) -> RunnerPlan:
-    config, exact = architecture.config, settings.dtype == "float32"
+    config, exact = architecture.config.get_text_config(), settings.dtype == "float32"
     require_support(architecture, _SUPPORTED)
     if exact and settings.quantization:
         raise UnsuitedError("--dtype float32 asks for exact results, which quantised weights do not give")
@@ -45,12 +51,13 @@ def plan_native(architecture: Architecture, settings: ModelSettings, limits: Lim
     if any(width % WIDTH_MULTIPLE for width in (config.hidden_size, config.intermediate_size, architecture.head_size)):
         raise UnsuitedError(f"the model's widths and head size are not all multiples of {WIDTH_MULTIPLE}")
     name, library = _choose_library(settings.instruction_set, exact)
-    tables = architecture.table_weights * (1 if config.tie_word_embeddings else 2)
+    tables = architecture.table_weights * (1 if architecture.config.tie_word_embeddings else 2)
     others = architecture.total_weights - tables
     bits = _choose_bits(settings, others, tables)
 
     def load(checkpoint: Checkpoint, page_count: int) -> LoadedRunner[Scores]:
-        layout, read = Layout.of(architecture), partial(read_weight, checkpoint, exact=exact)
+        layout, weights = Layout.of(architecture), ConvertedWeights(architecture.empty_model(), checkpoint)
+        read = partial(read_weight, weights, exact=exact)
         runner = NativeRunner(library, layout, read, page_count, bits, torch.get_num_threads())
         return LoadedRunner(runner, HostSampler(), limits)
 
@@ -67,14 +74,14 @@ def supported_instruction_sets() -> list[str]:
     return [name for name in build.INSTRUCTION_SETS if all(map(capabilities.get, _CPU_FLAGS[name]))]
 
 
-def read_weight(checkpoint: Checkpoint, weight: Weight, exact: bool) -> NDArray[Any]:
+def read_weight(weights: ConvertedWeights, weight: Weight, exact: bool) -> NDArray[Any]:
     """Reads a weight as `NativeRunner` takes it. With `exact`, one that would be rounded is refused."""
-    tensor = checkpoint.read(weight.name, weight.shape)
+    tensor = weights.read(weight.name)
     if tensor.ndim == 1:
         return tensor.float().numpy()
     if exact and tensor.dtype != torch.bfloat16:
         raise UnsupportedModelError(f"{weight.name} is not bfloat16, as config.json says: use --runner reference")
-    return tensor.bfloat16().view(torch.uint16).numpy()
+    return tensor.bfloat16().contiguous().view(torch.uint16).numpy()
 
 
 def _choose_bits(settings: ModelSettings, layer_weights: int, table_weights: int) -> Bits:

@@ -1,8 +1,8 @@
 // Weights of 8 or 4 bits, activations of 8, and their product.
 //
-// Both sides are cut into blocks of 32 inputs, each with a scale of its own, so a row never depends on another. Both are
-// first turned by a Hadamard matrix. That leaves their product as it was, but spreads an outlier over its block, where
-// it would otherwise take all of the block's range.
+// Both sides are cut into blocks of 32 inputs, each with a scale of its own, so a row never depends on another. Both
+// are first turned by a Hadamard matrix. That leaves their product as it was, but spreads an outlier over its block,
+// where it would otherwise take all of the block's range.
 //
 // The scales also bound the length of each half of a block. By Cauchy and Schwarz, the product of two halves then fits
 // in 16 bits, so a processor without VNNI widens its sums once in a block, and not after each multiplication.
@@ -16,7 +16,7 @@
 
 namespace mortise {
 
-// Element i of a block is byte i / kBlockWords of word i % kBlockWords, so each half of it meets one half of `ByteSums`.
+// Element i of a block is byte i / kBlockWords of word i % kBlockWords, so each half meets one half of `ByteSums`.
 constexpr int kBlock = 32, kBlockWords = kBlock / 4;
 // Rounding 16 numbers adds at most 2 to their length.
 constexpr float kWeightLength = 204, kActivationLength = 157;
@@ -113,7 +113,7 @@ struct QuantisedPanel {
       peaks = larger(peaks, size_of(natural_scale(values)));
       faults += values[0] * 0.f;
     }
-    // Leaves a few codes above the largest scale. A weight that is not finite spoils the outputs, as it would unrounded.
+    // Leaves a few codes above the largest scale. A weight that is not finite still spoils the outputs.
     const float step = max_of(peaks) / 448 + sum_of(faults);
     *unit = step / kBlock;
     for (int place = 0; place < 2 * blocks; ++place) {
@@ -182,7 +182,9 @@ struct QuantisedPanel {
   using Values = Floats[kBlock];
 
   static Floats size_of(Floats values) { return Floats(Words(values) & 0x7fffffff); }
-  uint32_t* word_of(int block, int at) const { return words + (block * kBlockWords + at % kBlockWords) * bits / 8 * kTileColumns; }
+  uint32_t* word_of(int block, int at) const {
+    return words + (block * kBlockWords + at % kBlockWords) * bits / 8 * kTileColumns;
+  }
   int shift_of(int at) const { return at / kBlockWords * 8 + (bits == 4 ? at % 2 * 4 : 0); }
 
   // A place is the left or the right half of a block's outputs. Each lane is one output.

@@ -3,6 +3,7 @@
 import ctypes
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mortise_worker.engine.chunks import PAGE_TOKENS, Chunk, Mask, pages_for
-from mortise_worker.model.layout import Layout, Projection
+from mortise_worker.model.layout import GELU, Layout, Projection, Rotary
 from mortise_worker.runners.native.packing import Bits, Linear, Packer, Reader, aligned
 
 _NO_WINDOW = 2**31 - 1
@@ -24,10 +25,12 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 class _Model(ctypes.Structure):
     _fields_ = (
         *_fields(ctypes.c_int32, "layers heads key_heads head_size pages narrow_cache"),
-        *_fields(ctypes.c_float, "epsilon rotary_scale"),
-        *_fields(Linear, "embedding qkv attention_out gate_up down head"),
+        *_fields(ctypes.c_int32, "experts experts_per_token gelu rotaries"),
+        *_fields(ctypes.c_float, "epsilon embedding_scale query_scale residual_scale logit_scale score_cap logit_cap"),
+        *_fields(Linear, "embedding qkv attention_out router gate_up down head"),
         *_fields(ctypes.c_void_p, "attention_norms mlp_norms final_norm query_norms key_norms"),
-        *_fields(ctypes.c_void_p, "frequencies windows rotates cache"),
+        *_fields(ctypes.c_void_p, "attention_output_norms mlp_output_norms"),
+        *_fields(ctypes.c_void_p, "frequencies rotary_scales windows rotary_of cache"),
     )
 
 
@@ -39,37 +42,11 @@ class NativeRunner:
         self.page_count = page_count
         self._library = _open(library)
         packer = Packer(self._library, read, threads)
-        attentions = [layer.attention for layer in layout.layers]
-        feed_forwards = [layer.feed_forward for layer in layout.layers]
-        embedding = packer.linear([[Projection(layout.embedding, None)]], bits.tables)
         head_bytes = PAGE_TOKENS * layout.head_size * bits.cache // 8
         # Left uninitialised, so that the system backs a page only when it is first written.
         self._cache = aligned((len(layout.layers), page_count, layout.key_heads, 2, head_bytes), np.uint8)
-        model = _Model(
-            layers=len(layout.layers),
-            heads=layout.heads,
-            key_heads=layout.key_heads,
-            head_size=layout.head_size,
-            pages=page_count,
-            narrow_cache=bits.cache == 16,
-            epsilon=layout.norm_epsilon,
-            rotary_scale=layout.rotary_scale,
-            embedding=embedding,
-            qkv=packer.linear([block.query_key_value for block in attentions], bits.layers),
-            attention_out=packer.linear([[block.output] for block in attentions], bits.layers),
-            gate_up=packer.linear([block.gate_up for block in feed_forwards], bits.layers, interleave=True),
-            down=packer.linear([[block.down] for block in feed_forwards], bits.layers),
-            head=packer.linear([[Projection(layout.head, None)]], bits.tables) if layout.head else embedding,
-            attention_norms=packer.norms([block.norm for block in attentions]),
-            mlp_norms=packer.norms([block.norm for block in feed_forwards]),
-            final_norm=packer.norms([layout.final_norm]),
-            query_norms=packer.norms([block.query_norm for block in attentions]),
-            key_norms=packer.norms([block.key_norm for block in attentions]),
-            frequencies=packer.keep(np.array(layout.rotary_frequencies, np.float32)),
-            windows=packer.keep(np.array([block.window or _NO_WINDOW for block in attentions], np.int32)),
-            rotates=packer.keep(np.array([block.rotates for block in attentions], np.int32)),
-            cache=self._cache.ctypes.data,
-        )
+        model = _pack(layout, packer, bits)
+        model.pages, model.cache = page_count, self._cache.ctypes.data
         self._arrays = packer.arrays
         self.weight_bytes = sum(array.nbytes for array in packer.arrays)
         self._columns = model.head.panels * packer.panel_width
@@ -100,6 +77,54 @@ class NativeRunner:
 
     def copy_page(self, source: int, target: int) -> None:
         self._cache[:, target] = self._cache[:, source]
+
+
+def _pack(layout: Layout, packer: Packer, bits: Bits) -> _Model:
+    """Packs all weights, and describes the model but for its cache."""
+    attentions = [layer.attention for layer in layout.layers]
+    feed_forwards = [layer.feed_forward for layer in layout.layers]
+    routers = [block.router for block in feed_forwards if block.router]
+    rotaries = [Rotary(layout.rotary_frequencies, layout.rotary_scale), *filter(None, [layout.local_rotary])]
+    rotary_of = [(len(rotaries) - 1 if block.window else 0) if block.rotates else -1 for block in attentions]
+    norms = partial(packer.norms, offset=layout.norm_offset)
+    embedding = packer.linear([[Projection(layout.embedding, None)]], bits.tables)
+    return _Model(
+        layers=len(layout.layers),
+        heads=layout.heads,
+        key_heads=layout.key_heads,
+        head_size=layout.head_size,
+        narrow_cache=bits.cache == 16,
+        experts=routers[0].weight.shape[0] if routers else 0,
+        experts_per_token=layout.experts_per_token,
+        gelu=layout.activation == GELU,
+        rotaries=len(rotaries),
+        epsilon=layout.norm_epsilon,
+        embedding_scale=layout.embedding_scale,
+        query_scale=layout.query_scale or layout.head_size**-0.5,
+        residual_scale=layout.residual_scale,
+        logit_scale=layout.logit_scale,
+        score_cap=layout.score_cap or 0,
+        logit_cap=layout.logit_cap or 0,
+        embedding=embedding,
+        qkv=packer.linear([block.query_key_value for block in attentions], bits.layers),
+        attention_out=packer.linear([[block.output] for block in attentions], bits.layers),
+        # Never quantised, as it is small and a slight error would choose other experts.
+        router=packer.linear([[router] for router in routers], 16) if routers else Linear(),
+        gate_up=packer.linear([block.gate_up for block in feed_forwards], bits.layers, interleave=True),
+        down=packer.linear([[block.down] for block in feed_forwards], bits.layers),
+        head=packer.linear([[Projection(layout.head, None)]], bits.tables) if layout.head else embedding,
+        attention_norms=norms([block.norm for block in attentions]),
+        mlp_norms=norms([block.norm for block in feed_forwards]),
+        final_norm=norms([layout.final_norm]),
+        query_norms=norms([block.query_norm for block in attentions]),
+        key_norms=norms([block.key_norm for block in attentions]),
+        attention_output_norms=norms([block.output_norm for block in attentions]),
+        mlp_output_norms=norms([block.output_norm for block in feed_forwards]),
+        frequencies=packer.keep(np.array([rotary.frequencies for rotary in rotaries], np.float32)),
+        rotary_scales=packer.keep(np.array([rotary.scale for rotary in rotaries], np.float32)),
+        windows=packer.keep(np.array([block.window or _NO_WINDOW for block in attentions], np.int32)),
+        rotary_of=packer.keep(np.array(rotary_of, np.int32)),
+    )
 
 
 def _is_sound(chunk: Chunk) -> bool:

@@ -225,6 +225,9 @@ inline Floats exponential(Floats x) {
   return x < -80.f ? Floats{} : series * power;
 }
 
+// `cap * tanh(x / cap)`, which keeps x between -cap and cap.
+inline Floats capped(Floats x, float cap) { return cap - 2 * cap / (1.f + exponential(x * (2 / cap))); }
+
 template <int Rows>
 struct Tile {
   Floats left[Rows], right[Rows];
