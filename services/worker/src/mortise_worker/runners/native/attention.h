@@ -138,6 +138,9 @@ class Attention {
   }
 
  private:
+  // The processor cannot guess where the next pages are, so those this many positions ahead are asked for.
+  static constexpr int kAhead = 4 * kPageTokens;
+
   // Some queries, and the positions from `begin`, which starts a page, to `end`, for which they have the same pages.
   struct Span {
     int first_query, queries;
@@ -154,12 +157,16 @@ class Attention {
     const size_t stride = queries_.stride();
     for (int position = span.begin; position < span.end; position += kTileColumns) {
       const auto *left_keys = keys_at(position), *right_keys = keys_at(position + kLanes);
+      const auto *left_ahead = keys_at(position + kAhead), *right_ahead = keys_at(position + kAhead + kLanes);
       for_each_tile(span.queries, [&](auto height, int first) {
         first += span.first_query;
         typename decltype(height)::Sums sums{};
         const Operand* queries = queries_[first];
-        for (int at = 0; at < cache.size; at += kPair)
+        for (size_t at = 0, size = cache.size; at < size; at += kPair) {
+          prefetch(left_ahead + at * kPageTokens);
+          if constexpr (kTileColumns > kPageTokens) prefetch(right_ahead + at * kPageTokens);
           sums.add(queries + at, stride, left_keys + at * kPageTokens, right_keys + at * kPageTokens);
+        }
         sums.each_row([&](int row, Floats left, Floats right) {
           store(scores_[first + row] + position, left);
           store(scores_[first + row] + position + kLanes, right);
@@ -206,7 +213,12 @@ class Attention {
           });
           for (int page = begin; page < end; page += kPageTokens) {
             const auto* values = cache.values(span.pages[page / kPageTokens]) + column * kPair;
-            for (int slot = 0, slots = std::min(kPageTokens, end - page); slot < slots; slot += kPair) {
+            // Each pass over the columns fetches its share of a later page, in the order of the addresses.
+            const auto* ahead = cache.values(span.pages[std::min(page + kAhead, span.end - 1) / kPageTokens]) +
+                                column * kPageTokens;
+            for (size_t slot = 0, slots = std::min(kPageTokens, end - page); slot < slots; slot += kPair) {
+              prefetch(ahead + slot * kTileColumns);
+              if constexpr (kLanes == 16) prefetch(ahead + slot * kTileColumns + kLanes * kPair);
               const auto* left = values + slot * cache.size;
               sums.add(weights + page + slot, stride, left, left + kLanes * kPair);
             }

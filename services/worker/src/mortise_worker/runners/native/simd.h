@@ -117,6 +117,8 @@ inline Floats smaller(Floats a, Floats b) { return a < b ? a : b; }
 // Adding this rounds a float to a whole number, and leaves that number in the low bits.
 constexpr float kRounder = 1.5f * (1 << 23);
 
+inline void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
 // Asks for memory before it is needed. A kernel calls `step` for each two vectors that it reads.
 struct Lookahead {
   static constexpr int kStepBytes = 2 * sizeof(Words);
@@ -124,7 +126,7 @@ struct Lookahead {
   size_t advance;
 
   void step() {
-    for (int at = 0; at < kStepBytes; at += 64) __builtin_prefetch(reinterpret_cast<const void*>(address + at), 0, 2);
+    for (int at = 0; at < kStepBytes; at += 64) prefetch(reinterpret_cast<const void*>(address + at));
     address += advance;
   }
 };
