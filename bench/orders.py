@@ -61,9 +61,13 @@ def conversation(seed: int, system: str = SYSTEM) -> list[dict[str, str]]:
     return [{"role": "system", "content": system}, {"role": "user", "content": message}]
 
 
-def _formatted(seed: int, system: str, schema: dict) -> dict:
+def formatted(messages: list[dict], schema: dict) -> dict:
     response_format = {"type": "json_schema", "json_schema": {"name": "order", "strict": True, "schema": schema}}
-    return {"messages": conversation(seed, system), "response_format": response_format, "max_tokens": MAX_TOKENS}
+    return {"messages": messages, "response_format": response_format, "max_tokens": MAX_TOKENS}
+
+
+def _formatted(seed: int, system: str, schema: dict) -> dict:
+    return formatted(conversation(seed, system), schema)
 
 
 def bare_schema_request(seed: int, schema: dict = SCHEMA) -> dict:
@@ -103,6 +107,10 @@ class Workload:
     peer_request: Callable[[int], dict] | None = None
     # By default a call leaves only when it is whole, so its first token is timed with this option too.
     eager_option: str | None = None
+    # So many requests with consecutive seeds are one conversation, which one client sends in order.
+    turns: int = 1
+    # Whether all prompts begin alike, so that the servers' caches are warmed first.
+    has_prefix: bool = True
 
 
 WORKLOADS = {

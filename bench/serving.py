@@ -53,9 +53,9 @@ class Round:
 class Summary:
     COLUMNS = ("Median", "Range", "Tokens in", "Tokens out", "First token, ms", "Valid")
 
-    def __init__(self, rounds: list[Round], schema: dict | None) -> None:
-        """Rates are in requests/s, or in tokens/s when there is no schema."""
-        rates = [one.rate(of_tokens=schema is None) for one in rounds]
+    def __init__(self, rounds: list[Round], schema: dict | None, of_tokens: bool | None = None) -> None:
+        """Rates are in requests/s, or in tokens/s if `of_tokens`, which is the default when there is no schema."""
+        self.rates = rates = [one.rate(schema is None if of_tokens is None else of_tokens) for one in rounds]
         replies = [reply for one in rounds for reply in one.replies]
         waits = [reply.first_token_seconds for reply in replies if reply.first_token_seconds]
         valid = sum(reply.fits(schema) for reply in replies)
@@ -63,6 +63,7 @@ class Summary:
         refused = sum(reply.refused for reply in replies)
         self.all_valid = valid + refused == len(replies)
         answered = [reply for reply in replies if not reply.refused]
+        self.cached_tokens = statistics.mean(reply.cached_tokens for reply in answered)
         self.cells = [
             f"{self.rate:.3g}",
             f"{min(rates):.3g} to {max(rates):.3g}" if len(rates) > 1 else "one round",
@@ -80,12 +81,12 @@ class Server:
         self.process = process
         self._http = http
 
-    async def run(self, concurrency: int, bodies: list[dict]) -> Round:
-        """A closed loop: each client sends its next request when it has the whole of the last reply."""
-        pending = iter(bodies)
+    async def run(self, concurrency: int, bodies: list[dict], turns: int = 1) -> Round:
+        """A closed loop: each client takes `turns` requests at a time, and sends each when it has the last reply."""
+        pending = (bodies[first : first + turns] for first in range(0, len(bodies), turns))
 
         async def client() -> list[Reply]:
-            return [await self._ask(body) for body in pending]
+            return [await self._ask(body) for conversation in pending for body in conversation]
 
         began = time.perf_counter()
         shares = await asyncio.gather(*(client() for _ in range(concurrency)))
@@ -96,6 +97,16 @@ class Server:
             async with self._http.get(path) as response:
                 return response.ok
         return False
+
+    async def post(self, path: str, body: dict) -> None:
+        async with self._http.post(path, json=body) as response:
+            if not response.ok:
+                raise RuntimeError(f"{self.name}: {await response.text()}")
+
+    async def metric(self, name: str) -> float:
+        async with self._http.get("/metrics") as response:
+            lines = (await response.text()).splitlines()
+        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(name))
 
     async def _ask(self, body: dict) -> Reply:
         body = {"model": "m", "temperature": 0, "stream": True, "stream_options": {"include_usage": True}} | body
