@@ -87,11 +87,8 @@ def read_weight(weights: ConvertedWeights, weight: Weight, exact: bool) -> NDArr
 def _choose_bits(settings: ModelSettings, layer_weights: int, table_weights: int) -> Bits:
     width, cache = _WEIGHT_BITS[settings.quantization], 32 if settings.dtype == "float32" else 16
     mixed = Bits(layers=4, tables=8, cache=cache)
-    if width == 4 and mixed.weight_bytes(layer_weights, table_weights) <= _INT4_SHARE * 2 * (
-        layer_weights + table_weights
-    ):
-        return mixed
-    return Bits(layers=width, tables=width, cache=cache)
+    fits = mixed.weight_bytes(layer_weights, table_weights) <= _INT4_SHARE * 2 * (layer_weights + table_weights)
+    return mixed if width == 4 and fits else Bits(layers=width, tables=width, cache=cache)
 
 
 def _choose_library(requested: str | None, exact: bool) -> tuple[str, Path]:

@@ -87,7 +87,9 @@ def _pack(layout: Layout, packer: Packer, bits: Bits) -> _Model:
     rotaries = [Rotary(layout.rotary_frequencies, layout.rotary_scale), *filter(None, [layout.local_rotary])]
     rotary_of = [(len(rotaries) - 1 if block.window else 0) if block.rotates else -1 for block in attentions]
     norms = partial(packer.norms, offset=layout.norm_offset)
+    # The largest go first, while there is the most room for their unpacked copies.
     embedding = packer.linear([[Projection(layout.embedding, None)]], bits.tables)
+    head = packer.linear([[Projection(layout.head, None)]], bits.tables) if layout.head else embedding
     return _Model(
         layers=len(layout.layers),
         heads=layout.heads,
@@ -112,7 +114,7 @@ def _pack(layout: Layout, packer: Packer, bits: Bits) -> _Model:
         router=packer.linear([[router] for router in routers], 16) if routers else Linear(),
         gate_up=packer.linear([block.gate_up for block in feed_forwards], bits.layers, interleave=True),
         down=packer.linear([[block.down] for block in feed_forwards], bits.layers),
-        head=packer.linear([[Projection(layout.head, None)]], bits.tables) if layout.head else embedding,
+        head=head,
         attention_norms=norms([block.norm for block in attentions]),
         mlp_norms=norms([block.norm for block in feed_forwards]),
         final_norm=norms([layout.final_norm]),
