@@ -31,9 +31,11 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -69,6 +71,9 @@ CASES = {
     "Records, FSM index": (RECORD, "fsm"),
     "Records, grammar text": (RECORD, "cfg"),
 }
+# These are also measured with drafts, in the smallest batch.
+DRAFTED = ["Records, FSM index", "Records, grammar text"]
+DRAFT_TOKENS = 8
 # A measurement is repeated until it has taken this long, after one run that is not counted.
 SECONDS = 1.5
 
@@ -166,7 +171,7 @@ class Subject:
         tensors = self.peer.state_dict()
         tensors["lm_head.weight"][0] = 0  # so that no free reply ends early
         settings = ModelSettings("random", dtype=workload.dtype, runner="cuda")
-        limits = Limits(max(workload.batches), workload.step_tokens, workload.checked_tokens, draft_tokens=0)
+        limits = Limits(max(workload.batches), workload.step_tokens, workload.checked_tokens, DRAFT_TOKENS)
         self.plan = plan_cuda(self.architecture, settings, limits, device)
         pages = max(workload.batches) * (pages_for(workload.prompt_tokens + workload.reply_tokens) + 1)
         source = SimpleNamespace(read=lambda name, _: tensors[name])
@@ -199,8 +204,11 @@ class Subject:
             exact = peer()
         return compare_logits(np.concatenate(ours), exact), median((peer() - exact).std(axis=1) / exact.std(axis=1))
 
-    def start(self, batch: int, case: tuple[str, str] | None, sampling: Sampling) -> tuple[Engine, list]:
-        engine, sequences = Engine(self.loaded, self.tokens.token_set), []
+    def start(
+        self, batch: int, case: tuple[str, str] | None, sampling: Sampling, drafts: bool = False
+    ) -> tuple[Engine, list]:
+        limits = self.loaded.limits if drafts else replace(self.loaded.limits, draft_tokens=0)
+        engine, sequences = Engine(replace(self.loaded, limits=limits), self.tokens.token_set), []
         for prompt in self.prompts(batch):
             index = self.indexes[case[0]] if case and case[1] == "fsm" else None
             matcher = case and create_matcher(self.vocabulary, self.grammars[case[0]].text, index)
@@ -210,11 +218,11 @@ class Subject:
             engine.add(sequences[-1])
         return engine, sequences
 
-    def mortise(self, batch: int, case: tuple[str, str] | None, steps: list[float]) -> int:
+    def mortise(self, batch: int, case: tuple[str, str] | None, drafts: bool, steps: list[float]) -> int:
         """Adds the seconds of each step in which the whole batch decodes to `steps`."""
-        engine, sequences = self.start(batch, case, Sampling())
+        engine, sequences = self.start(batch, case, Sampling(), drafts)
         while engine.busy:
-            decoding = all(one.computed >= len(one.request.prompt) and not one.done for one in sequences)
+            decoding = all(one.request.timeline.prefilled and not one.done for one in sequences)
             began = time.perf_counter()
             engine.step()
             if decoding:
@@ -229,16 +237,17 @@ class Subject:
         return sum(map(len, replies))
 
     def synchronisations(self) -> int:
-        """In a step with masks, penalties and top_p, as torch counts them."""
+        """In a step with masks, the watch, penalties and top_p: waits for an event, and all that torch warns of."""
         sampling = Sampling(temperature=1, top_p=0.9, repetition_penalty=1.1, presence_penalty=1)
         engine, _ = self.start(2, (RECORD, "cfg"), sampling)
         engine.step()
         torch.cuda.set_sync_debug_mode("warn")
-        with warnings.catch_warnings(record=True) as caught:
+        counted = patch.object(torch.cuda.Event, "synchronize", autospec=True, side_effect=torch.cuda.Event.synchronize)
+        with warnings.catch_warnings(record=True) as caught, counted as waits:
             warnings.simplefilter("always")
             engine.step()
         torch.cuda.set_sync_debug_mode("default")
-        return sum("synchronizing" in str(warning.message) for warning in caught)
+        return waits.call_count + sum("synchronizing" in str(warning.message) for warning in caught)
 
     def generate(self, batch: int) -> int:
         ids = torch.tensor(self.prompts(batch), device=self.device)
@@ -300,10 +309,11 @@ def measure(subject: Subject, limit: float) -> None:
     print("|--:|---|--:|--:|--:|--:|--:|")
     ours = {}
     for batch in batches:
-        for name, case in CASES.items():
+        runs = [(name, False) for name in CASES] + [(name, True) for name in DRAFTED if batch == batches[0]]
+        for name, drafts in runs:
             steps = []
-            speed = rate(lambda batch=batch, case=case, steps=steps: subject.mortise(batch, case, steps), seconds)
-            ours[batch, name] = speed, median(steps)
+            speed = rate(partial(subject.mortise, batch, CASES[name], drafts, steps), seconds)
+            ours[batch, f"{name}, drafts" if drafts else name] = speed, median(steps)
     failure = None
     try:
         with subject.continuous_batching() as run:

@@ -12,7 +12,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from mortise_worker.runners.cuda.kernels import attention, layers, sampling
+from mortise_worker.runners.cuda.kernels import attention, layers, products, sampling
 
 
 def launch_all(tokens):
@@ -21,10 +21,15 @@ def launch_all(tokens):
 
     hidden, cache, numbers = empty(tokens, 4096), empty(1, 2, 8, 16, 128), empty(tokens, 4, dtype=torch.int32)
     layers.add_and_norm(hidden, hidden, hidden[0], 1e-5)
+    layers.embed(hidden, numbers[:, 0], numbers)
+    for gated in (False, True):
+        products.multiply(hidden[:16], empty(6144, 4096), None, gated)
     layers.gate(empty(tokens, 2 * 14336))
     turns = empty(tokens, 128, dtype=torch.float32)
     queries = layers.rotate_and_store(empty(tokens, 6144), turns, empty(256), 1e-5, cache, numbers)
     attention.PagedAttention(queries, numbers, numbers, rows=16, splits=min(tokens + 1, 16))(queries, cache, tokens)
+    attention.PagedAttention(queries, numbers, numbers, rows=64, splits=1)(queries, cache, None)
+    queries, cache = empty(tokens, 16, 256), empty(1, 2, 8, 16, 256)
     attention.PagedAttention(queries, numbers, numbers, rows=64, splits=1)(queries, cache, None)
     longs = empty(tokens, 3, dtype=torch.int64)
     scores = sampling.apply_masks(empty(tokens, 32768), empty(1, 1024, dtype=torch.int32), longs)

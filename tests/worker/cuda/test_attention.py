@@ -35,6 +35,7 @@ RAGGED = [(5, 3, 1), (5, 0, 7), (0, 0, 19), (2, 15, 2), (0, 0, 1)]
     [
         pytest.param(RAGGED, 32, 1, (4, 2, 32), None, torch.float32, id="ragged"),
         pytest.param(RAGGED, 32, 1, (4, 1, 128), None, torch.float16, id="half"),
+        pytest.param(RAGGED, 32, 8, (2, 1, 256), 70, torch.float16, id="largest head"),
         pytest.param(RAGGED, 30, 1, (7, 1, 24), 9, torch.float32, id="odd group and head"),
         pytest.param(RAGGED, 32, 12, (2, 1, 16), 70, torch.float32, id="split window"),
         pytest.param([(5, 150, 1)], 1, 132, (4, 2, 64), None, torch.float16, id="most splits"),

@@ -15,7 +15,7 @@ from mortise_worker import service
 from mortise_worker.engine import scheduler
 from mortise_worker.engine.loop import StepLoop
 from mortise_worker.engine.request import Request, Sampling
-from mortise_worker.runners.cuda import device
+from mortise_worker.runners.cuda import device, picker
 from mortise_worker.runners.cuda.runner import CudaRunner
 from tests.grammar.texts import lark_of
 from tests.worker.cuda.support import Pattern, drain, load_cuda, submit
@@ -76,7 +76,7 @@ class Waits(TorchDispatchMode):
         return operation(*arguments, **options or {})
 
 
-def test_a_step_queues_the_model_then_fills_masks_and_waits_once(cuda, model, monkeypatch):
+def test_the_next_step_is_queued_before_the_only_wait_and_masks_are_filled_meanwhile(folder, model, monkeypatch):
     events = []
 
     def note(owner, name):
@@ -84,13 +84,15 @@ def test_a_step_queues_the_model_then_fills_masks_and_waits_once(cuda, model, mo
         monkeypatch.setattr(owner, name, lambda *arguments: events.append(name) or call(*arguments))
 
     matcher = Pattern(model.vocabulary, "[a-z]{9}").matcher("cfg")
-    submit(cuda, random_tokens(17, seed=1), 9, matcher, sampling=EVERY_SETTING, top_logprobs=2)
-    for owner, name in [(cuda.runner, "step"), (matcher, "mask"), (device, "download")]:
+    cuda = load_cuda(folder, max_batch_tokens=16, draft_tokens=0).engine
+    submit(cuda, random_tokens(17, seed=1), 9, matcher, sampling=EVERY_SETTING, top_logprobs=2, watch=True)
+    for owner, name in [(cuda.runner, "step"), (matcher, "mask")]:
         note(owner, name)
+    monkeypatch.setattr(device, "begin_download", lambda tensor: lambda: events.append("wait") or tensor.numpy())
     with Waits(events):
         for _ in range(3):
             cuda.step()
-    assert events == ["step", "download", *["step", "mask", "download"] * 2]
+    assert events == ["step", "step", "wait", *["mask", "step", "wait"] * 2]
 
 
 def fail_when(monkeypatch, owner, name, condition, error):
@@ -106,7 +108,7 @@ def fail_when(monkeypatch, owner, name, condition, error):
 
 def test_running_out_of_memory_preempts_requests_and_loses_none(cuda, reference, monkeypatch):
     prompts, full = [random_tokens(3, seed) for seed in range(4)], torch.OutOfMemoryError("CUDA out of memory")
-    fail_when(monkeypatch, cuda.sampler, "sample", lambda logits, _: len(logits) > 2, full)
+    fail_when(monkeypatch, picker, "apply_masks", lambda logits, *_: len(logits) > 2, full)
     monkeypatch.setattr(scheduler, "STEPS_TO_GROW", 4)
     replies = [submit(cuda, prompt, 2) for prompt in prompts]
     cuda.step()
@@ -117,14 +119,14 @@ def test_running_out_of_memory_preempts_requests_and_loses_none(cuda, reference,
 
 
 def test_a_request_that_does_not_fit_by_itself_is_told_so(cuda, monkeypatch):
-    fail_when(monkeypatch, cuda.sampler, "sample", lambda *_: True, torch.OutOfMemoryError("CUDA out of memory"))
+    fail_when(monkeypatch, picker, "apply_masks", lambda *_: True, torch.OutOfMemoryError("CUDA out of memory"))
     reply = submit(cuda, [1], 2)
     drain(cuda)
     assert "out of memory" in str(reply.last.error)
 
 
 async def test_a_device_error_ends_the_worker_and_sends_requests_elsewhere(cuda, monkeypatch):
-    fail_when(monkeypatch, device, "download", lambda _: True, torch.AcceleratorError("an illegal memory access"))
+    fail_when(monkeypatch, device, "begin_download", lambda _: True, torch.AcceleratorError("an illegal memory access"))
     async with aclosing(StepLoop(cuda)) as steps:
         with pytest.raises(UnavailableError):
             await anext(steps.generate(Request([1], 2)))

@@ -8,6 +8,7 @@ from mortise_model.reply import Token
 from mortise_worker.engine.request import Request
 from mortise_worker.runners.cuda import device, masks
 from mortise_worker.runners.cuda.masks import MaskTable
+from mortise_worker.runners.cuda.rows import Row
 from tests.grammar.support import allowed, byte_level
 from tests.grammar.texts import text_of
 from tests.worker.cuda.support import Pattern, make_sequence, pack
@@ -43,7 +44,7 @@ def follow(pattern, tier):
 
 
 def step(table, sequences):
-    rows = table.bits[table.select(sequences)].numpy().view(np.uint32)
+    rows = table.bits[table.select([*map(Row, sequences)])].numpy().view(np.uint32)
     for row, sequence in zip(rows, sequences, strict=True):
         assert np.array_equal(row, sequence.matcher.mask() if sequence.matcher else EVERYTHING)
         sequence.accept(Token(int(allowed(sequence.matcher)[-1]) if sequence.matcher else 5))
@@ -104,7 +105,7 @@ def test_grammar_text_is_masked_in_one_call_and_as_its_index_is(filled, monkeypa
     for _ in range(4):
         for sequence in (*texts, *indexed):
             sequence.accept(Token(int(allowed(sequence.matcher)[-1])))
-        rows = table.bits[table.select(texts)].numpy().view(np.uint32)
+        rows = table.bits[table.select([*map(Row, texts)])].numpy().view(np.uint32)
         assert np.array_equal(rows, [sequence.matcher.mask() for sequence in indexed])
     assert filled == [2] * 4
 
@@ -118,5 +119,5 @@ def test_an_ambiguous_grammar_is_timed_by_itself_and_fails_alone(patterns, monke
     while not any(sequence.done for sequence in sequences):
         for sequence in sequences:
             sequence.accept(Token(int(allowed(sequence.matcher)[-1])))
-        table.select(sequences)
+        table.select([*map(Row, sequences)])
     assert [type(sequence.error) for sequence in sequences] == [GrammarError, type(None), type(None)]

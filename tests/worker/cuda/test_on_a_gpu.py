@@ -33,6 +33,22 @@ def test_logits_are_those_of_float32_on_the_cpu(name, tmp_path):
     assert check.check_logits(cuda, reference) < 0.02
 
 
+def test_heads_of_256_give_the_logits_of_float32_on_the_cpu(tmp_path):
+    folder = save_tiny_model(tmp_path, head_dim=256)
+    cuda, reference = load_on_gpu(folder).engine.runner, load(folder, runner="reference").engine.runner
+    assert check.check_logits(cuda, reference) < 0.02
+
+
+@pytest.mark.parametrize("tier", [None, "fsm", "cfg"])
+def test_queued_steps_and_drafts_give_the_reply_of_float32_on_the_cpu(tier, tmp_path):
+    folder, replies = save_tiny_model(tmp_path), []
+    for model in (load(folder, runner="reference"), load_on_gpu(folder, draft_tokens=0), load_on_gpu(folder)):
+        matcher = tier and Pattern(model.vocabulary, PATTERN).matcher(tier)
+        replies.append(submit(model.engine, random_tokens(4, seed=0) * 3, 30, matcher, watch=bool(tier)))
+        drain(model.engine)
+    assert replies[0].ids == replies[1].ids == replies[2].ids
+
+
 def test_the_defaults_serve_a_full_batch_of_both_tiers_and_a_seed_repeats(tmp_path):
     model = load(save_tiny_model(tmp_path), device=None, dtype="auto")
     assert isinstance(model.engine.runner, CudaRunner)

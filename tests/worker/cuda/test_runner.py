@@ -9,8 +9,8 @@ from mortise_common.errors import NotEnoughMemoryError, StartupError
 from mortise_worker import loading
 from mortise_worker.engine.chunks import Chunk
 from mortise_worker.engine.sampler import HostSampler
-from mortise_worker.runners.cuda import check, device, runner, sampler
-from mortise_worker.runners.cuda.kernels import layers
+from mortise_worker.runners.cuda import check, device, picker, runner
+from mortise_worker.runners.cuda.kernels import layers, products
 from mortise_worker.runners.cuda.runner import CudaRunner
 from mortise_worker.runners.reference.runner import ReferenceRunner
 from tests.worker.cuda.support import drain, load_cuda, submit
@@ -67,7 +67,13 @@ def test_a_bucket_launches_the_same_work_whatever_the_step_holds(tiny_folder, mo
 @pytest.mark.usefixtures("unchecked")
 @pytest.mark.parametrize(
     "chunk",
-    [Chunk([272], 0, [0], 1), Chunk([1], 0, [10**6], 1), Chunk([1], 16, [0], 1), Chunk([1] * 33, 0, [0] * 3, 1)],
+    [
+        Chunk([272], 0, [0], 1),
+        Chunk([~32], 0, [0], 1),
+        Chunk([1], 0, [10**6], 1),
+        Chunk([1], 16, [0], 1),
+        Chunk([1] * 33, 0, [0] * 3, 1),
+    ],
 )
 def test_a_step_that_would_go_out_of_bounds_never_reaches_the_device(tiny_folder, chunk):
     with pytest.raises(ValueError, match=r"out of range|beyond|too short"):
@@ -85,6 +91,10 @@ def without_rotation(projected, turns, *others, call=runner.rotate_and_store):
     return call(projected, None, *others)
 
 
+def with_nan(*arguments, call=products.multiply):
+    return call(*arguments) * torch.nan
+
+
 def without_compiler(*_):
     raise RuntimeError("Failed to find C compiler")
 
@@ -94,8 +104,8 @@ def without_compiler(*_):
     ("owner", "name", "fault", "cause"),
     [
         (runner, "rotate_and_store", without_rotation, "logits are off"),
-        (runner, "gate", lambda joined: joined[:, :96] * torch.nan, "logits are off"),
-        (sampler, "apply_masks", lambda logits, *_: logits.float(), "sampler chose"),
+        (products, "multiply", with_nan, "logits are off"),
+        (picker, "apply_masks", lambda logits, *_: logits.float(), "sampler chose"),
         (device, "capture", without_compiler, "C compiler"),
     ],
 )
@@ -131,7 +141,7 @@ def test_a_model_that_does_not_fit_is_an_error_and_not_a_fall_back(tiny_folder, 
     [
         ({"family": "glm"}, {}, "type 'glm'"),
         ({"hidden_act": "gelu"}, {}, "activation"),
-        ({"head_dim": 256}, {}, "head size"),
+        ({"head_dim": 512}, {}, "head size"),
         ({}, {"dtype": "bfloat16"}, "interpreter"),
     ],
 )

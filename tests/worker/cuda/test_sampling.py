@@ -9,7 +9,8 @@ from mortise_model.reply import allows
 from mortise_worker.engine import sampler as host
 from mortise_worker.engine.request import Request, Sampling
 from mortise_worker.runners.cuda.masks import MaskTable
-from mortise_worker.runners.cuda.sampler import DeviceSampler
+from mortise_worker.runners.cuda.picker import Picker
+from mortise_worker.runners.cuda.rows import Row
 from tests.worker.cuda.support import make_sequence, pack
 
 # The interpreter is numpy, which reports the infinities that are meant.
@@ -20,7 +21,8 @@ LOGITS = [1.0, 2.5, -1.0, 2.0, 0.0, 1.5]
 
 def sample(logits, sequences):
     logits = torch.tensor(np.array(logits, np.float32))
-    return DeviceSampler(MaskTable(logits.shape[1], len(logits), logits.device, size=0)).sample(logits, sequences)
+    picker = Picker(MaskTable(logits.shape[1], len(logits), logits.device, size=0), torch.zeros(len(logits)).int())
+    return picker.begin(logits, [*map(Row, sequences)])()
 
 
 def free(size, prompt=(0,), reply=(), **settings):

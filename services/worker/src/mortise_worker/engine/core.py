@@ -11,7 +11,8 @@ from mortise_grammar.matchers import Matcher
 from mortise_grammar.vocabulary import TokenSet
 from mortise_model.budget import checked_budget
 from mortise_worker.engine.chunks import PAGE_TOKENS, Chunk
-from mortise_worker.engine.interfaces import LoadedRunner
+from mortise_worker.engine.interfaces import LoadedRunner, QueueingSampler
+from mortise_worker.engine.overlap import Overlap
 from mortise_worker.engine.pages import PagePool
 from mortise_worker.engine.request import GenerationError, Request, Update
 from mortise_worker.engine.scheduler import Scheduler, Step
@@ -31,10 +32,13 @@ class Engine:
         self.busy_seconds = 0.0
         self._token_set = token_set
         self._out_of_memory = loaded.out_of_memory
+        self._overlap: Overlap[Any] | None = None
+        if isinstance(self.sampler, QueueingSampler):
+            self._overlap = Overlap(self.runner, self.sampler, self.scheduler, self.limits)
 
     @property
     def busy(self) -> bool:
-        return bool(self.scheduler.running or self.scheduler.waiting)
+        return bool(self.scheduler.running or self.scheduler.waiting or (self._overlap and self._overlap.queued))
 
     def check(self, request: Request) -> Request:
         """Refuses a request that can never run, and cuts its budget down to what the context leaves."""
@@ -62,17 +66,22 @@ class Engine:
         """Runs one step. It raises only when the runner is broken for everyone."""
         began = time.monotonic()
         self.scheduler.retire()
-        if not (step := self.scheduler.plan()):
+        if not (step := self._overlap.next_step() if self._overlap else self.scheduler.plan()):
             return
         try:
-            self._run(step)
+            (self._overlap.run if self._overlap else self._run)(step)
         except Exception as error:
             failure = error.with_traceback(None)
         else:
             self._deliver(step, began)
             return
         # Outside the handler, whose traceback would keep the failed step's tensors alive.
-        self._recover(step, failure)
+        if self._overlap and self._overlap.abandon():
+            # The step after it may have taken the pages of some, and has written what cannot be trusted.
+            self._recover([(one, chunk) for one, chunk in step if chunk.pages is one.pages], failure)
+            self.scheduler.start_over()
+        else:
+            self._recover(step, failure)
         self._deliver(step, began)
 
     def _run(self, step: Step) -> None:
@@ -91,6 +100,8 @@ class Engine:
             return
         logger.warning("A step of %d requests failed, so each is run by itself: %s", len(step), failure)
         for sequence, chunk in step:
+            if chunk.outputs and chunk.end < len(sequence.tokens):
+                continue  # it had got its token before the failure
             try:
                 self._run([(sequence, chunk)])
             except Exception as error:

@@ -4,8 +4,9 @@ The engine passes the logits from one to the other and never reads them. They ma
 or a tensor that a GPU is still computing.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar, runtime_checkable
 
 from mortise_worker.engine.chunks import Chunk, Mask
 from mortise_worker.engine.sequence import Sequence
@@ -42,6 +43,18 @@ class Sampler(Protocol[Logits_contra]):
         """
 
 
+@runtime_checkable
+class QueueingSampler(Sampler[Logits_contra], Protocol[Logits_contra]):
+    """A sampler that picks tokens on the runner's device, where the next step can read them before the host has."""
+
+    def begin(self, logits: Logits_contra, sequences: list[Sequence | None]) -> Callable[[], None]:
+        """Queues the work of `extend`, and returns the function that waits for it and extends the sequences.
+
+        None passes over a row. If there is no draft, the token `~n` in the runner's next step stands for the one that
+        is picked for the nth of the other sequences.
+        """
+
+
 @dataclass(frozen=True)
 class Limits:
     # The most that one step may have.
@@ -52,6 +65,13 @@ class Limits:
     draft_tokens: int
     # A step that takes longer will never end.
     stuck_seconds: int = 600
+    # No draft takes a step beyond this many tokens, however sure it is. None leaves that to `tokens`.
+    draft_ceiling: int | None = None
+
+    @property
+    def rows(self) -> int:
+        """The most chunks in a step, and the most rows of logits."""
+        return max(self.sequences, self.draft_ceiling or self.tokens) if self.draft_tokens else self.sequences
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ one takes only the drafts that are nearly sure to be right.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mortise_common.fairness import holder_of
 from mortise_worker.engine.chunks import Chunk
@@ -35,13 +35,15 @@ class Scheduler:
         self.max_batch_size = self._full_batch_size = min(limits.sequences, limits.tokens)
         self._max_batch_tokens = limits.tokens
         self._draft_tokens = limits.draft_tokens
+        self._draft_ceiling = limits.draft_ceiling or limits.tokens
         self._good_steps = 0
         # The last step had tokens to spare, but no room in the batch or no pages for the next in line.
         self._crowded = False
         self._admissions = 0
         self._last_admitted: dict[str, int] = {}
 
-    def plan(self) -> Step:
+    def plan(self, upcoming: Mapping[Sequence, list[int]] | None = None) -> Step:
+        """Plans the next step. If another is under way, `upcoming` has the tokens that it will give its sequences."""
         preemptions = self.preemptions
         self.pages.begin_step()
         self._make_room()
@@ -51,7 +53,10 @@ class Scheduler:
         # One token is set aside for each running sequence, so that a long prefill stalls no stream.
         budget = self._max_batch_tokens - len(self.running)
         for sequence in self.running:
-            budget = self._schedule(step, sequence, budget + 1)
+            if upcoming and sequence.computed == len(sequence.tokens):
+                budget = self._schedule_ahead(step, sequence, upcoming[sequence], budget + 1)
+            else:
+                budget = self._schedule(step, sequence, budget + 1)
         self._crowded = False
         for sequence in self._in_turn() if budget and self.waiting else ():
             if self.preemptions != preemptions or not self._admit(sequence):
@@ -59,7 +64,7 @@ class Scheduler:
                 break
             if not (budget := self._schedule(step, sequence, budget)):
                 break
-        if self._draft_tokens:
+        if self._draft_tokens and upcoming is None:
             self._add_drafts(step, budget)
         return step
 
@@ -155,6 +160,8 @@ class Scheduler:
         # A forced run leaves as much room for guesses as one token does, up to a point: a prefill leaves none.
         is_small = self._max_batch_tokens - budget <= 2 * self._draft_tokens
         room = self._draft_tokens - len(step) if is_small else 0
+        if (budget := min(budget, self._draft_ceiling - (self._max_batch_tokens - budget))) <= 0:
+            return
         for sequence, chunk in step:
             draft = sequence.speculate(budget, room) if chunk.outputs else []
             count = sum(map(len, draft))
@@ -164,13 +171,20 @@ class Scheduler:
 
     def _schedule(self, step: Step, sequence: Sequence, budget: int) -> int:
         """Adds the sequence's next chunk to the step, and returns what is left of the budget."""
-        start = sequence.computed
+        start, sequence.draft = sequence.computed, []
         end = min(len(sequence.tokens), start + budget)
         step.append(
             (sequence, Chunk(sequence.tokens[start:end], start, sequence.pages, int(end == len(sequence.tokens))))
         )
         self.pages.fill(sequence, end)
         return budget - (end - start)
+
+    def _schedule_ahead(self, step: Step, sequence: Sequence, tokens: list[int], budget: int) -> int:
+        """Adds tokens that the sequence does not have yet, if there is room. They do not count as computed yet."""
+        if not 0 < len(tokens) <= budget or not self.pages.grow(sequence, len(tokens)):
+            return budget
+        step.append((sequence, Chunk(tokens, sequence.computed, sequence.pages, outputs=1)))
+        return budget - len(tokens)
 
 
 def _tenant(sequence: Sequence) -> str:

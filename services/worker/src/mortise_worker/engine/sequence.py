@@ -15,6 +15,9 @@ from mortise_worker.engine.speculation import Draft, PromptLookup
 
 logger = logging.getLogger(__name__)
 
+# How much the latest token counts in `forcing_rate`.
+_LATEST_SHARE = 0.1
+
 
 class Sequence:
     """A reply that is being generated. Any thread may create it, but once it is submitted it is the step loop's."""
@@ -47,10 +50,13 @@ class Sequence:
         self.cached_tokens: int | None = None
         # What the step that is under way runs after the tokens.
         self.draft: Draft = []
+        # How often, of late, the model's choice has been followed at once by forced tokens.
+        self.forcing_rate = 0.0
 
         # The context of its call, so that what the step loop logs about it has the call's ids.
         self._context = contextvars.copy_context()
         self._deliver = deliver
+        self._has_ended = False
         self._lookup = PromptLookup(self.tokens, matcher.token_bytes if matcher else (), request.watch)
         self._reply.add_forced()
         self.update_mask()
@@ -67,10 +73,23 @@ class Sequence:
             return self._lookup.draft_within(*place, most, most_unsure)
         if self._reply.forced:
             return [self._reply.forced[:most]]
+        try:
+            self.update_mask()  # a device's sampler leaves it until the step is under way
+        except Exception as error:
+            self.fail(error)
+            return []
         guesses = self._lookup.guess(min(most, most_unsure), self.allowed) if most_unsure > 0 else []
         if self.matcher and not guesses:
             guesses = self._lookup.guess_layout(self.allowed)
         return [[token] for token in guesses]
+
+    def upcoming(self, stand_in: int) -> list[int]:
+        """Returns the tokens that `accept` will add first, or none if they are the reply's last.
+
+        They are a forced run that has been waiting, or else the model's choice, for which the caller has a stand-in.
+        """
+        run = self._reply.forced or [stand_in]
+        return run if len(run) < self._reply.budget else []
 
     def rightly_drafted(self) -> int:
         """Returns how many drafted tokens the step has confirmed. The last token is always run, for its logits."""
@@ -78,12 +97,14 @@ class Sequence:
 
     def accept(self, token: Token) -> None:
         """Adds the model's choice and all that the grammar then forces. The next mask can be worked out later."""
+        length = len(self.tokens) + (len(self._reply.forced) or 1)
         if self._reply.forced:
             # Forced tokens waited for this row of logits only to show whether the model would have gone on otherwise.
             self._reply.weigh(token.refusal)
         else:
             self._reply.add(token)
         self._reply.add_forced()
+        self.forcing_rate += _LATEST_SHARE * ((len(self.tokens) > length) - self.forcing_rate)
 
     def update_mask(self) -> None:
         if not self._reply.finish and (mask := self._reply.mask()) is not None:
@@ -101,5 +122,7 @@ class Sequence:
         """Delivers the tokens that have become final, and the end if it has come."""
         reply, done = self._reply, self.done
         tokens = reply.take_settled(stopped=done)
-        if tokens or done:
+        # A step that was queued before the end came still has this sequence.
+        if tokens or (done and not self._has_ended):
+            self._has_ended = done
             self._deliver(Update(tokens, self.cached_tokens or 0, reply.finish, reply.closed_early, self.error))

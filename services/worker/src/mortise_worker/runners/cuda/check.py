@@ -15,8 +15,9 @@ from mortise_worker.engine.request import Request, Sampling
 from mortise_worker.engine.sampler import Scores, sample
 from mortise_worker.engine.sequence import Sequence
 from mortise_worker.runners.cuda import device
+from mortise_worker.runners.cuda.picker import Picker
+from mortise_worker.runners.cuda.rows import Row
 from mortise_worker.runners.cuda.runner import CudaRunner
-from mortise_worker.runners.cuda.sampler import DeviceSampler
 
 # The tokens that each of three sequences adds in a step: prompts, forced runs and single tokens.
 _STEPS = [(230, 45, 3), (1, 9, 30), (1, 1, 1), (1,)]
@@ -58,7 +59,7 @@ def check_logits(runner: CudaRunner, reference: Runner[Scores]) -> float:
     return max(compare_logits(logits_on_host(runner, step), reference.step(step)) for step in probe_steps(runner))
 
 
-def check_sampler(sampler: DeviceSampler, runner: CudaRunner, dtype: torch.dtype) -> None:
+def check_sampler(picker: Picker, runner: CudaRunner, dtype: torch.dtype) -> None:
     random, size = np.random.default_rng(0), runner.vocab_size
     for sampling in _DRAWS:
         allowed = np.zeros(-(-size // 32) * 32, np.bool_)
@@ -69,7 +70,7 @@ def check_sampler(sampler: DeviceSampler, runner: CudaRunner, dtype: torch.dtype
         leaders = np.argsort(-logits)[:8].tolist()
         request = Request(leaders[:4], 8, sampling, generated=leaders[4:], top_logprobs=0)
         sequence = Sequence(request, TokenSet(mask, frozenset()), None, lambda _: None)
-        (actual,) = sampler.sample(device.upload(logits[None], runner.device).to(dtype), [sequence])
+        (actual,) = picker.begin(device.upload(logits[None], runner.device).to(dtype), [Row(sequence)])()
         expected = sample(logits, mask, request, sequence.tokens)
         if actual is None or actual.id != expected.id:
             raise MismatchError(f"its sampler chose {actual} instead of {expected}")

@@ -38,9 +38,21 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
 
 def download(tensor: Tensor) -> NDArray[Any]:
     """Copies a tensor to the host. This waits for all that is queued, without the GIL, and raises any device error."""
-    if tensor.is_cuda and not tensor.numel():
-        torch.cuda.current_stream(tensor.device).synchronize()
-    return tensor.cpu().numpy()
+    return begin_download(tensor)()
+
+
+def begin_download(tensor: Tensor) -> Callable[[], NDArray[Any]]:
+    """Queues a copy to the host, and returns the function that waits for it, but not for what is queued later."""
+    if not tensor.is_cuda:
+        return tensor.numpy
+    copy = torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor, non_blocking=True)
+    copied = torch.cuda.current_stream(tensor.device).record_event()
+
+    def wait() -> NDArray[Any]:
+        copied.synchronize()
+        return copy.numpy()
+
+    return wait
 
 
 def capture(works: Mapping[int, Work], device: torch.device) -> dict[int, Work]:

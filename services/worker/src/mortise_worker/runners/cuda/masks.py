@@ -15,54 +15,54 @@ from torch import Tensor
 
 from mortise_grammar.index import FsmIndex, Tables
 from mortise_grammar.matchers import Matcher
+from mortise_worker.engine.chunks import Mask
 from mortise_worker.engine.sequence import Sequence
 from mortise_worker.runners.cuda.device import copy_to, upload
+from mortise_worker.runners.cuda.rows import Row
 
 TABLE_BYTES = 256 * 2**20
 
-Rows = NDArray[np.int64]
+TableRows = NDArray[np.int64]
 
 _THREADS = min(8, os.cpu_count() or 1)
 
 
 class MaskTable:
-    def __init__(self, vocab_size: int, sequences: int, device: torch.device, size: int = TABLE_BYTES) -> None:
+    def __init__(self, vocab_size: int, step_rows: int, device: torch.device, size: int = TABLE_BYTES) -> None:
         words = -(-vocab_size // 32)
         # The first rows are for the masks that cross in a step.
-        self.bits = torch.empty(sequences + size // (4 * words), words, dtype=torch.int32, device=device)
-        self._free = np.arange(sequences, len(self.bits), dtype=np.int64)
+        self.bits = torch.empty(step_rows + size // (4 * words), words, dtype=torch.int32, device=device)
+        self._free = np.arange(step_rows, len(self.bits), dtype=np.int64)
         # The row of each of an index's masks. The index that was used longest ago comes first.
-        self._resident: dict[FsmIndex, Rows] = {}
+        self._resident: dict[FsmIndex, TableRows] = {}
         self._executor = LLExecutor(_THREADS)
 
-    def select(self, sequences: list[Sequence]) -> Tensor:
-        """Returns the row of each sequence's mask. One whose grammar fails gets an `error`, and any row."""
-        states = [sequence.matcher.fsm_state if sequence.matcher else None for sequence in sequences]
+    def select(self, rows: list[Row]) -> Tensor:
+        """Returns each row's place in the table. A sequence whose grammar fails gets an `error`, and any mask."""
+        states = [row.fsm_state for row in rows]
         self._keep(dict.fromkeys(state[0] for state in states if state))
-        rows = np.empty(len(sequences), np.int64)
-        crossing: dict[int, Sequence] = {}
-        for place, (sequence, state) in enumerate(zip(sequences, states, strict=True)):
+        self._update([row.sequence for row, state in zip(rows, states, strict=True) if not state])
+        places: list[int] = []
+        # By identity, as all free replies have one and the same mask.
+        crossing: dict[int, tuple[int, Mask]] = {}
+        for row, state in zip(rows, states, strict=True):
             if state and (resident := self._resident.get(state[0])) is not None:
-                rows[place] = resident[state[0].tables.masks[state[1]]]
+                places.append(resident[state[0].tables.masks[state[1]]])
             else:
-                crossing[place] = sequence
+                mask = state[0].mask(state[1]) if state else row.sequence.allowed
+                places.append(crossing.setdefault(id(mask), (len(crossing), mask))[0])
         if crossing:
-            rows[list(crossing)] = self._send(list(crossing.values()))
-        return upload(rows, self.bits.device)
+            copy_to(self.bits[: len(crossing)], np.array([mask for _, mask in crossing.values()]).view(np.int32))
+        return upload(np.array(places, np.int64), self.bits.device)
 
-    def _send(self, sequences: list[Sequence]) -> list[int]:
-        """Works out these sequences' masks, copies them to the table's first rows, and returns the row of each."""
+    def _update(self, sequences: list[Sequence]) -> None:
+        """Works out the masks of those that follow grammar text."""
         Matcher.prepare_masks((sequence.matcher for sequence in sequences if sequence.matcher), self._executor)
         for sequence in sequences:
             try:
                 sequence.update_mask()
             except Exception as error:
                 sequence.fail(error)
-        # All free replies have one and the same mask.
-        masks = {id(sequence.allowed): sequence.allowed for sequence in sequences}
-        copy_to(self.bits[: len(masks)], np.stack(list(masks.values())).view(np.int32))
-        row_of = {key: row for row, key in enumerate(masks)}
-        return [row_of[id(sequence.allowed)] for sequence in sequences]
 
     def _keep(self, needed: dict[FsmIndex, None]) -> None:
         """Uploads each needed index that fits beside the others of this step, and evicts the stalest for it."""
@@ -79,7 +79,7 @@ class MaskTable:
             self._upload(index.tables, self._free[:count])
             self._resident[index], self._free = self._free[:count].copy(), self._free[count:]
 
-    def _upload(self, tables: Tables, rows: Rows) -> None:
+    def _upload(self, tables: Tables, rows: TableRows) -> None:
         """Writes an index's masks to these rows. Sparse masks cross as they are, and are spread out on the device."""
         device, dense = self.bits.device, len(tables.dense)
         targets = upload(rows, device)

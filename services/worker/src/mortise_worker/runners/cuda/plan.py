@@ -20,8 +20,9 @@ from mortise_worker.model.layout import DENSE, RMS_NORM, SILU, Layout
 from mortise_worker.runners.cuda import check
 from mortise_worker.runners.cuda.kernels.attention import LARGEST_HEAD
 from mortise_worker.runners.cuda.masks import TABLE_BYTES, MaskTable
+from mortise_worker.runners.cuda.picker import WORKING_BYTES, Picker
 from mortise_worker.runners.cuda.runner import CudaRunner
-from mortise_worker.runners.cuda.sampler import WORKING_BYTES, DeviceSampler
+from mortise_worker.runners.cuda.sampler import DeviceSampler
 from mortise_worker.runners.cuda.weights import Weights
 from mortise_worker.runners.plan import RunnerPlan, UnsuitedError, require_support
 from mortise_worker.runners.precision import Precision, choose_precision
@@ -32,6 +33,8 @@ logger = logging.getLogger(__name__)
 
 _SUPPORTED = {RMS_NORM, DENSE, SILU}
 _STUCK_SECONDS = 60
+# Times `draft_tokens`. In a large batch, drafting would keep the device waiting for longer than the drafts save.
+_DRAFT_CEILING = 4
 
 
 def plan_cuda(architecture: Architecture, settings: ModelSettings, limits: Limits, device: torch.device) -> RunnerPlan:
@@ -97,11 +100,11 @@ def _load(
 def _load_checked(
     weights: Weights, page_count: int, limits: Limits, reference: Callable[[int], Runner[Scores]]
 ) -> LoadedRunner[torch.Tensor]:
-    # There are no drafts, as the mask after a drafted token depends on what is sampled before it.
-    limits = replace(limits, draft_tokens=0, stuck_seconds=_STUCK_SECONDS)
+    ceiling = min(_DRAFT_CEILING * limits.draft_tokens, limits.tokens)
+    limits = replace(limits, stuck_seconds=_STUCK_SECONDS, draft_ceiling=ceiling)
     runner = CudaRunner(weights, page_count, limits)
-    sampler = DeviceSampler(MaskTable(runner.vocab_size, limits.sequences, weights.device))
+    picker = Picker(MaskTable(runner.vocab_size, limits.rows, weights.device), runner.picked)
     error = check.check_logits(runner, reference(check.PAGES))
-    check.check_sampler(sampler, runner, weights.dtype)
+    check.check_sampler(picker, runner, weights.dtype)
     logger.info("The CUDA runner passed its check: its logits are within %.2g%% of the reference's.", 100 * error)
-    return LoadedRunner(runner, sampler, limits, out_of_memory=torch.OutOfMemoryError)
+    return LoadedRunner(runner, DeviceSampler(picker), limits, out_of_memory=torch.OutOfMemoryError)

@@ -13,12 +13,12 @@ import triton.language as tl
 from torch import Tensor
 
 from mortise_worker.runners.cuda.kernels.blocks import cut, power_of_two
+from mortise_worker.runners.cuda.kernels.chaining import await_turn, chaining
 
 MOST_SPLITS = 16
 # Beyond it, the blocks would not fit the shared memory of the smaller GPUs.
-LARGEST_HEAD = 128
+LARGEST_HEAD = 256
 
-_KEYS = 64
 _NO_WINDOW = 2**30
 
 
@@ -47,17 +47,21 @@ class PagedAttention:
         tokens, heads, head_size = queries.shape
         _, _, key_heads, page_tokens, _ = cache.shape
         columns = max(16, power_of_two(head_size))
+        keys, warps = (64, 4) if columns <= 128 else (32, 8)
         attend_kernel[len(self._tiles), key_heads, self._splits](
             *(queries, cache, self._tiles, self._pages, self._parts, self._masses),
             *(math.log2(math.e) / math.sqrt(head_size), min(window or _NO_WINDOW, _NO_WINDOW)),
-            *(heads // key_heads, key_heads, head_size, page_tokens, self._rows, columns, _KEYS),
+            *(heads // key_heads, key_heads, head_size, page_tokens, self._rows, columns, keys),
+            num_warps=warps,
             num_stages=2,
+            **chaining(),
         )
         if self._masses is not None:
             rows, _, grid = cut(tokens * heads, columns, 128)
             merge_kernel[grid](
                 *(self._parts, self._masses, self._result, tokens * heads, self._splits),
                 *(head_size, rows, columns, MOST_SPLITS),
+                **chaining(),
             )
         return self._result.flatten(1)
 
@@ -79,7 +83,10 @@ def attend_kernel(
     rows: tl.constexpr,
     columns: tl.constexpr,
     keys: tl.constexpr,
+    chained: tl.constexpr,
 ):
+    if chained:
+        await_turn()
     tile = tiles + 4 * tl.program_id(0)
     count = tl.load(tile + 1)
     if count == 0:
@@ -138,7 +145,10 @@ def merge_kernel(
     rows: tl.constexpr,
     columns: tl.constexpr,
     most_splits: tl.constexpr,
+    chained: tl.constexpr,
 ):
+    if chained:
+        await_turn()
     row = tl.program_id(0) * rows + tl.arange(0, rows)[:, None]
     split, column = tl.arange(0, most_splits)[None, :], tl.arange(0, columns)[None, :]
     part, exists = row * splits + split, (row < height) & (split < splits)

@@ -6,6 +6,16 @@ import triton.language as tl
 from torch import Tensor
 
 from mortise_worker.runners.cuda.kernels.blocks import cut
+from mortise_worker.runners.cuda.kernels.chaining import await_turn, chaining
+
+
+def embed(table: Tensor, tokens: Tensor, picked: Tensor) -> Tensor:
+    """Returns each token's row of the table. The token `~n` stands for `picked[n]`."""
+    height, width = len(tokens), table.shape[1]
+    embedded = table.new_empty(height, width)
+    rows, columns, grid = cut(height, width, 1024)
+    embed_kernel[grid](table, tokens, picked, embedded, height, width, rows, columns)
+    return embedded
 
 
 def add_and_norm(residual: Tensor, update: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
@@ -14,7 +24,7 @@ def add_and_norm(residual: Tensor, update: Tensor, weight: Tensor, epsilon: floa
     total, normed = torch.empty_like(residual), torch.empty_like(residual)
     rows, columns, grid = cut(height, width, 4096, whole_rows=True)
     add_and_norm_kernel[grid](
-        residual, update, weight, total, normed, height, epsilon, width, rows, columns, num_warps=8
+        residual, update, weight, total, normed, height, epsilon, width, rows, columns, num_warps=8, **chaining()
     )
     return total, normed
 
@@ -24,7 +34,7 @@ def gate(joined: Tensor) -> Tensor:
     height, width = len(joined), joined.shape[1] // 2
     gated = joined.new_empty(height, width)
     rows, columns, grid = cut(height, width, 1024)
-    gate_kernel[grid](joined, gated, height, width, rows, columns)
+    gate_kernel[grid](joined, gated, height, width, rows, columns, **chaining())
     return gated
 
 
@@ -44,8 +54,21 @@ def rotate_and_store(
     rotate_and_store_kernel[grid](
         *(projected, turns, norms, cache, slots, queries, tokens, epsilon),
         *(heads, key_heads, head_size, page_tokens, rows, columns),
+        **chaining(),
     )
     return queries
+
+
+@triton.jit(do_not_specialize=["height"])
+def embed_kernel(
+    table, tokens, picked, embedded, height, width: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr
+):
+    row = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
+    column = tl.program_id(1) * columns + tl.arange(0, columns)[None, :]
+    inside = (row < height) & (column < width)
+    token = tl.load(tokens + row, row < height, 0)
+    token = tl.where(token < 0, tl.load(picked + (-1 - token), token < 0, 0), token).to(tl.int64)
+    tl.store(embedded + row * width + column, tl.load(table + token * width + column, inside), inside)
 
 
 @triton.jit(do_not_specialize=["height"])
@@ -60,7 +83,10 @@ def add_and_norm_kernel(
     width: tl.constexpr,
     rows: tl.constexpr,
     columns: tl.constexpr,
+    chained: tl.constexpr,
 ):
+    if chained:
+        await_turn()
     row = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
     column = tl.arange(0, columns)[None, :]
     place, inside = row * width + column, (row < height) & (column < width)
@@ -71,7 +97,11 @@ def add_and_norm_kernel(
 
 
 @triton.jit(do_not_specialize=["height"])
-def gate_kernel(joined, gated, height, width: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr):
+def gate_kernel(
+    joined, gated, height, width: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr, chained: tl.constexpr
+):
+    if chained:
+        await_turn()
     row = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
     column = tl.program_id(1) * columns + tl.arange(0, columns)[None, :]
     inside = (row < height) & (column < width)
@@ -96,7 +126,10 @@ def rotate_and_store_kernel(
     page_tokens: tl.constexpr,
     rows: tl.constexpr,
     columns: tl.constexpr,
+    chained: tl.constexpr,
 ):
+    if chained:
+        await_turn()
     half: tl.constexpr = head_size // 2
     row = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
     column = tl.arange(0, columns)[None, :]
