@@ -167,6 +167,17 @@ def test_steps_are_queued_unless_forced_runs_would_come_late(tiny):
     assert share_queued("([a-z]=){15}") < 0.1
 
 
+def test_a_reply_may_be_cancelled_at_any_moment_of_a_step(tiny, monkeypatch):
+    rig = Rig(tiny, tokens=4)
+    reply = submit(rig.engine, [1] * 6, 9)
+    rig.engine.step()
+    retire = rig.engine.scheduler.retire
+    monkeypatch.setattr(rig.engine.scheduler, "retire", lambda: retire() or setattr(reply.sequence, "cancelled", True))
+    drain(rig.engine)
+    assert rig.steps == [[[1] * 4], [[1] * 2]]
+    assert reply.last.error is None
+
+
 def test_a_reply_that_is_cancelled_under_a_queued_step_leaves_a_sound_cache(tiny, expected):
     rig, prompt = Rig(tiny), random_tokens(20, seed=0)
     first = submit(rig.engine, prompt, 24)

@@ -53,8 +53,8 @@ class Scheduler:
         # One token is set aside for each running sequence, so that a long prefill stalls no stream.
         budget = self._max_batch_tokens - len(self.running)
         for sequence in self.running:
-            if upcoming and sequence.computed == len(sequence.tokens):
-                budget = self._schedule_ahead(step, sequence, upcoming[sequence], budget + 1)
+            if upcoming is not None and sequence.computed == len(sequence.tokens):
+                budget = self._schedule_ahead(step, sequence, upcoming.get(sequence, []), budget + 1)
             else:
                 budget = self._schedule(step, sequence, budget + 1)
         self._crowded = False
