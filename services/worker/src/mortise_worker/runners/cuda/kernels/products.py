@@ -4,6 +4,8 @@ Each program streams a few rows of the matrix. It asks for their beginnings befo
 stays busy while the small kernels between two products run.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -14,14 +16,27 @@ from mortise_worker.runners.cuda.kernels.chaining import await_turn, chaining, p
 # The least that a matrix instruction takes, so that fewer tokens would be no faster.
 MOST_TOKENS = 16
 
-TUNE = lambda height, width, gated: (32, 256, 2, 4, 1024) if height > 4096 else (16, 256, 2, 5, 1024)
+
+class Tiling(NamedTuple):
+    rows: int
+    columns: int
+    warps: int
+    stages: int
+    # How many columns are prefetched.
+    ahead: int
+
+
+# A matrix with fewer rows needs lower tiles, or there would be too few to keep every processor busy.
+_LOW_MATRIX = 4096
+_LOW = Tiling(16, 256, 2, 5, 1024)
+_HIGH = Tiling(32, 256, 2, 4, 1024)
 
 
 def multiply(inputs: Tensor, weight: Tensor, bias: Tensor | None, gated: bool) -> Tensor:
     """Applies a linear layer. If `gated`, it returns SiLU of each result's first half, times its second half."""
     tokens, (height, width) = len(inputs), weight.shape
     results = inputs.new_empty(tokens, height // 2 if gated else height)
-    rows, columns, warps, stages, ahead = TUNE(height, width, gated)
+    rows, columns, warps, stages, ahead = _LOW if height <= _LOW_MATRIX else _HIGH
     multiply_kernel[-(-height // rows),](
         *(inputs, weight, bias, results, tokens, results.shape[1], width, gated),
         *(MOST_TOKENS, rows, min(columns, max(16, power_of_two(width))), ahead),
