@@ -23,8 +23,8 @@ from mortise_worker.runners.cuda.kernels.sampling import apply_masks, race
 from mortise_worker.runners.cuda.masks import MaskTable
 from mortise_worker.runners.cuda.rows import Row
 
-# For each logit of a full step that draws at a temperature, with the next step queued. Sorting for top_p takes more, out
-# of the spare memory.
+# For each logit of a full step that draws at a temperature, with the next step queued. Sorting for top_p takes more,
+# out of the spare memory.
 WORKING_BYTES = 18
 
 Results = NDArray[np.float64]
