@@ -12,7 +12,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from mortise_worker.runners.cuda.kernels import attention, layers, products, sampling
+from mortise_worker.runners.cuda.kernels import attention, layers, sampling
 
 
 def launch_all(tokens):
@@ -22,8 +22,6 @@ def launch_all(tokens):
     hidden, cache, numbers = empty(tokens, 4096), empty(1, 2, 8, 16, 128), empty(tokens, 4, dtype=torch.int32)
     layers.add_and_norm(hidden, hidden, hidden[0], 1e-5)
     layers.embed(hidden, numbers[:, 0], numbers)
-    for gated in (False, True):
-        products.multiply(hidden[:16], empty(6144, 4096), None, gated)
     layers.gate(empty(tokens, 2 * 14336))
     turns = empty(tokens, 128, dtype=torch.float32)
     queries = layers.rotate_and_store(empty(tokens, 6144), turns, empty(256), 1e-5, cache, numbers)

@@ -15,12 +15,10 @@ def test_each_kernel_compiles_in_bfloat16_and_once_for_all_step_sizes(request):
         cwd=request.config.rootpath,
     )
     kernels = json.loads(output)
-    # Attention has low tiles with splits, high ones without, and heads of 256. A product may be gated.
+    # Attention has low tiles with splits, high ones without, and heads of 256.
     names = [
         "add_and_norm_kernel",
         "embed_kernel",
-        "multiply_kernel",
-        "multiply_kernel",
         "gate_kernel",
         "rotate_and_store_kernel",
         "attend_kernel",
@@ -35,4 +33,4 @@ def test_each_kernel_compiles_in_bfloat16_and_once_for_all_step_sizes(request):
     for kernel in kernels:
         assert kernel["code_bytes"] > 0
         assert kernel["shared_bytes"] <= SHARED_BYTES
-        assert kernel["uses_tensor_cores"] == (kernel["name"] in ("attend_kernel", "multiply_kernel"))
+        assert kernel["uses_tensor_cores"] == (kernel["name"] == "attend_kernel")

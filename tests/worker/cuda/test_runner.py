@@ -10,7 +10,7 @@ from mortise_worker import loading
 from mortise_worker.engine.chunks import Chunk
 from mortise_worker.engine.sampler import HostSampler
 from mortise_worker.runners.cuda import check, device, picker, runner
-from mortise_worker.runners.cuda.kernels import layers, products
+from mortise_worker.runners.cuda.kernels import layers
 from mortise_worker.runners.cuda.runner import CudaRunner
 from mortise_worker.runners.reference.runner import ReferenceRunner
 from tests.worker.cuda.support import drain, load_cuda, submit
@@ -91,10 +91,6 @@ def without_rotation(projected, turns, *others, call=runner.rotate_and_store):
     return call(projected, None, *others)
 
 
-def with_nan(*arguments, call=products.multiply):
-    return call(*arguments) * torch.nan
-
-
 def without_compiler(*_):
     raise RuntimeError("Failed to find C compiler")
 
@@ -104,7 +100,7 @@ def without_compiler(*_):
     ("owner", "name", "fault", "cause"),
     [
         (runner, "rotate_and_store", without_rotation, "logits are off"),
-        (products, "multiply", with_nan, "logits are off"),
+        (runner, "gate", lambda joined: joined[:, :96] * torch.nan, "logits are off"),
         (picker, "apply_masks", lambda logits, *_: logits.float(), "sampler chose"),
         (device, "capture", without_compiler, "C compiler"),
     ],

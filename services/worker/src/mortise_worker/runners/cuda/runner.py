@@ -12,7 +12,7 @@ from mortise_worker.engine.interfaces import Limits
 from mortise_worker.runners.cuda import device
 from mortise_worker.runners.cuda.buckets import Bucket, bucket_sizes
 from mortise_worker.runners.cuda.kernels.attention import PagedAttention
-from mortise_worker.runners.cuda.kernels.layers import add_and_norm, embed, rotate_and_store
+from mortise_worker.runners.cuda.kernels.layers import add_and_norm, embed, gate, rotate_and_store
 from mortise_worker.runners.cuda.weights import Weights
 
 
@@ -68,7 +68,7 @@ class CudaRunner:
             device.copy_to(self._inputs[: len(description)], description)
             self._replays[bucket.size]()
             outputs = bucket.fields(self._inputs).outputs[: sum(chunk.outputs for chunk in chunks)]
-            return torch.nn.functional.linear(self._hidden.index_select(0, outputs), self._weights.head)
+            return self._weights.head(self._hidden.index_select(0, outputs))
 
     def copy_page(self, source: int, target: int) -> None:
         if source != target:
@@ -93,5 +93,5 @@ def _forward(weights: Weights, bucket: Bucket, inputs: Tensor, picked: Tensor, c
         )
         update = layer.attention_out(attend(queries, cache, layer.window))
         residual, normed = add_and_norm(residual, update, layer.mlp_norm, epsilon)
-        update = layer.down(layer.gate_up(normed, gated=True))
+        update = layer.down(gate(layer.gate_up(normed)))
     hidden[: bucket.size] = add_and_norm(residual, update, weights.final_norm, epsilon)[1]

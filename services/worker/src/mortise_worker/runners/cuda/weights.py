@@ -8,8 +8,6 @@ from torch import Tensor
 
 from mortise_worker.model.checkpoint import TensorSource
 from mortise_worker.model.layout import Layer, Layout, Projection, Weight
-from mortise_worker.runners.cuda.kernels import products
-from mortise_worker.runners.cuda.kernels.layers import gate
 
 
 @dataclass(frozen=True)
@@ -17,12 +15,8 @@ class Linear:
     weight: Tensor
     bias: Tensor | None
 
-    def __call__(self, rows: Tensor, gated: bool = False) -> Tensor:
-        """Applies the layer and, if `gated`, multiplies SiLU of each result's first half by its second half."""
-        if len(rows) <= products.MOST_TOKENS:
-            return products.multiply(rows, self.weight, self.bias, gated)
-        results = torch.nn.functional.linear(rows, self.weight, self.bias)
-        return gate(results) if gated else results
+    def __call__(self, rows: Tensor) -> Tensor:
+        return torch.nn.functional.linear(rows, self.weight, self.bias)
 
 
 @dataclass(frozen=True)
@@ -47,7 +41,7 @@ class Weights:
         self._source = source
         self._views: dict[str, Tensor] = {}
         self.embedding = self._join(layout.embedding)
-        self.head = self._join(layout.head) if layout.head else self.embedding
+        self.head = Linear(self._join(layout.head) if layout.head else self.embedding, None)
         self.final_norm = self._join(layout.final_norm)
         self.frequencies = torch.tensor(layout.rotary_frequencies, dtype=torch.float32, device=device)
         self.layers = [self._layer(layer) for layer in layout.layers]

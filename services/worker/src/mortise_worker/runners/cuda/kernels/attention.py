@@ -13,7 +13,6 @@ import triton.language as tl
 from torch import Tensor
 
 from mortise_worker.runners.cuda.kernels.blocks import cut, power_of_two
-from mortise_worker.runners.cuda.kernels.chaining import await_turn, chaining
 
 MOST_SPLITS = 16
 # Beyond it, the blocks would not fit the shared memory of the smaller GPUs.
@@ -54,14 +53,12 @@ class PagedAttention:
             *(heads // key_heads, key_heads, head_size, page_tokens, self._rows, columns, keys),
             num_warps=warps,
             num_stages=2,
-            **chaining(),
         )
         if self._masses is not None:
             rows, _, grid = cut(tokens * heads, columns, 128)
             merge_kernel[grid](
                 *(self._parts, self._masses, self._result, tokens * heads, self._splits),
                 *(head_size, rows, columns, MOST_SPLITS),
-                **chaining(),
             )
         return self._result.flatten(1)
 
@@ -83,10 +80,7 @@ def attend_kernel(
     rows: tl.constexpr,
     columns: tl.constexpr,
     keys: tl.constexpr,
-    chained: tl.constexpr,
 ):
-    if chained:
-        await_turn()
     tile = tiles + 4 * tl.program_id(0)
     count = tl.load(tile + 1)
     if count == 0:
@@ -145,10 +139,7 @@ def merge_kernel(
     rows: tl.constexpr,
     columns: tl.constexpr,
     most_splits: tl.constexpr,
-    chained: tl.constexpr,
 ):
-    if chained:
-        await_turn()
     row = tl.program_id(0) * rows + tl.arange(0, rows)[:, None]
     split, column = tl.arange(0, most_splits)[None, :], tl.arange(0, columns)[None, :]
     part, exists = row * splits + split, (row < height) & (split < splits)

@@ -6,7 +6,6 @@ import triton.language as tl
 from torch import Tensor
 
 from mortise_worker.runners.cuda.kernels.blocks import cut
-from mortise_worker.runners.cuda.kernels.chaining import await_turn, chaining
 
 
 def embed(table: Tensor, tokens: Tensor, picked: Tensor) -> Tensor:
@@ -24,7 +23,7 @@ def add_and_norm(residual: Tensor, update: Tensor, weight: Tensor, epsilon: floa
     total, normed = torch.empty_like(residual), torch.empty_like(residual)
     rows, columns, grid = cut(height, width, 4096, whole_rows=True)
     add_and_norm_kernel[grid](
-        residual, update, weight, total, normed, height, epsilon, width, rows, columns, num_warps=8, **chaining()
+        residual, update, weight, total, normed, height, epsilon, width, rows, columns, num_warps=8
     )
     return total, normed
 
@@ -34,7 +33,7 @@ def gate(joined: Tensor) -> Tensor:
     height, width = len(joined), joined.shape[1] // 2
     gated = joined.new_empty(height, width)
     rows, columns, grid = cut(height, width, 1024)
-    gate_kernel[grid](joined, gated, height, width, rows, columns, **chaining())
+    gate_kernel[grid](joined, gated, height, width, rows, columns)
     return gated
 
 
@@ -54,7 +53,6 @@ def rotate_and_store(
     rotate_and_store_kernel[grid](
         *(projected, turns, norms, cache, slots, queries, tokens, epsilon),
         *(heads, key_heads, head_size, page_tokens, rows, columns),
-        **chaining(),
     )
     return queries
 
@@ -83,10 +81,7 @@ def add_and_norm_kernel(
     width: tl.constexpr,
     rows: tl.constexpr,
     columns: tl.constexpr,
-    chained: tl.constexpr,
 ):
-    if chained:
-        await_turn()
     row = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
     column = tl.arange(0, columns)[None, :]
     place, inside = row * width + column, (row < height) & (column < width)
@@ -97,11 +92,7 @@ def add_and_norm_kernel(
 
 
 @triton.jit(do_not_specialize=["height"])
-def gate_kernel(
-    joined, gated, height, width: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr, chained: tl.constexpr
-):
-    if chained:
-        await_turn()
+def gate_kernel(joined, gated, height, width: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr):
     row = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
     column = tl.program_id(1) * columns + tl.arange(0, columns)[None, :]
     inside = (row < height) & (column < width)
@@ -126,10 +117,7 @@ def rotate_and_store_kernel(
     page_tokens: tl.constexpr,
     rows: tl.constexpr,
     columns: tl.constexpr,
-    chained: tl.constexpr,
 ):
-    if chained:
-        await_turn()
     half: tl.constexpr = head_size // 2
     row = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
     column = tl.arange(0, columns)[None, :]
