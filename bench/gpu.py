@@ -104,7 +104,7 @@ WORKLOADS = {
         *("bfloat16", (1, 32, 128), 128, 128, 2048, 4200, SECONDS),
     ),
     "cpu": Workload(
-        {"Tiny": shape("mistral", 1, 320, 32, 64, 2, 1, sliding_window=20)}, "float16", (2,), 4, 16, 24, 36, 0
+        {"Tiny": shape("mistral", 1, 320, 32, 64, 2, 1, sliding_window=20)}, "float16", (2,), 4, 14, 24, 36, 0
     ),
 }
 

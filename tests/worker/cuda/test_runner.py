@@ -102,6 +102,7 @@ def without_compiler(*_):
         (runner, "rotate_and_store", without_rotation, "logits are off"),
         (runner, "gate", lambda joined: joined[:, :96] * torch.nan, "logits are off"),
         (picker, "apply_masks", lambda logits, *_: logits.float(), "sampler chose"),
+        (runner, "embed", lambda table, tokens, _: table[tokens], "logits are off"),
         (device, "capture", without_compiler, "C compiler"),
     ],
 )

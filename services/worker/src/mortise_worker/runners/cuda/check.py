@@ -74,6 +74,9 @@ def check_sampler(picker: Picker, runner: CudaRunner, dtype: torch.dtype) -> Non
         expected = sample(logits, mask, request, sequence.tokens)
         if actual is None or actual.id != expected.id:
             raise MismatchError(f"its sampler chose {actual} instead of {expected}")
+    # A queued step must find the token that was picked.
+    queued, told = (logits_on_host(runner, [Chunk([token], 0, [0], outputs=1)]) for token in (~0, expected.id))
+    compare_logits(queued, told)
 
 
 def probe_steps(runner: CudaRunner) -> Iterator[list[Chunk]]:

@@ -45,7 +45,7 @@ def begin_download(tensor: Tensor) -> Callable[[], NDArray[Any]]:
     """Queues a copy to the host, and returns the function that waits for it, but not for what is queued later."""
     if not tensor.is_cuda:
         return tensor.numpy
-    copy = torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor, non_blocking=True)
+    copy = tensor.to("cpu", non_blocking=True)  # into pinned memory
     copied = torch.cuda.current_stream(tensor.device).record_event()
 
     def wait() -> NDArray[Any]:

@@ -62,7 +62,7 @@ class DeviceSampler:
         if not rows:
             # Without this wait a long prompt's steps would pile up, and the one that waits for them would seem stuck.
             wait = device.begin_download(logits[:0, 0].float())
-            return lambda: list(wait())
+            return lambda: list(wait())  # which is empty
         if len(rows) < len(logits):
             logits = logits.index_select(0, device.upload(np.array(list(rows), np.int64), logits.device))
         return self._picker.begin(logits, list(rows.values()))
