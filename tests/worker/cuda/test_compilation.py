@@ -15,11 +15,13 @@ def test_each_kernel_compiles_in_bfloat16_and_once_for_all_step_sizes(request):
         cwd=request.config.rootpath,
     )
     kernels = json.loads(output)
-    # Attention has low tiles with splits, and high ones without.
+    # Attention has low tiles with splits, high ones without, and heads of 256.
     names = [
         "add_and_norm_kernel",
+        "embed_kernel",
         "gate_kernel",
         "rotate_and_store_kernel",
+        "attend_kernel",
         "attend_kernel",
         "attend_kernel",
         "merge_kernel",

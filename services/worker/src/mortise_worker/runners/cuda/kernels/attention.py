@@ -16,9 +16,8 @@ from mortise_worker.runners.cuda.kernels.blocks import cut, power_of_two
 
 MOST_SPLITS = 16
 # Beyond it, the blocks would not fit the shared memory of the smaller GPUs.
-LARGEST_HEAD = 128
+LARGEST_HEAD = 256
 
-_KEYS = 64
 _NO_WINDOW = 2**30
 
 
@@ -47,10 +46,12 @@ class PagedAttention:
         tokens, heads, head_size = queries.shape
         _, _, key_heads, page_tokens, _ = cache.shape
         columns = max(16, power_of_two(head_size))
+        keys, warps = (64, 4) if columns <= 128 else (32, 8)
         attend_kernel[len(self._tiles), key_heads, self._splits](
             *(queries, cache, self._tiles, self._pages, self._parts, self._masses),
             *(math.log2(math.e) / math.sqrt(head_size), min(window or _NO_WINDOW, _NO_WINDOW)),
-            *(heads // key_heads, key_heads, head_size, page_tokens, self._rows, columns, _KEYS),
+            *(heads // key_heads, key_heads, head_size, page_tokens, self._rows, columns, keys),
+            num_warps=warps,
             num_stages=2,
         )
         if self._masses is not None:

@@ -8,6 +8,15 @@ from torch import Tensor
 from mortise_worker.runners.cuda.kernels.blocks import cut
 
 
+def embed(table: Tensor, tokens: Tensor, picked: Tensor) -> Tensor:
+    """Returns each token's row of the table. The token `~n` stands for `picked[n]`."""
+    height, width = len(tokens), table.shape[1]
+    embedded = table.new_empty(height, width)
+    rows, columns, grid = cut(height, width, 1024)
+    embed_kernel[grid](table, tokens, picked, embedded, height, width, rows, columns)
+    return embedded
+
+
 def add_and_norm(residual: Tensor, update: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
     """Returns the sum of the residual and the update, and its RMS norm."""
     height, width = residual.shape
@@ -46,6 +55,18 @@ def rotate_and_store(
         *(heads, key_heads, head_size, page_tokens, rows, columns),
     )
     return queries
+
+
+@triton.jit(do_not_specialize=["height"])
+def embed_kernel(
+    table, tokens, picked, embedded, height, width: tl.constexpr, rows: tl.constexpr, columns: tl.constexpr
+):
+    row = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
+    column = tl.program_id(1) * columns + tl.arange(0, columns)[None, :]
+    inside = (row < height) & (column < width)
+    token = tl.load(tokens + row, row < height, 0)
+    token = tl.where(token < 0, tl.load(picked + (-1 - token), token < 0, 0), token).to(tl.int64)
+    tl.store(embedded + row * width + column, tl.load(table + token * width + column, inside), inside)
 
 
 @triton.jit(do_not_specialize=["height"])
