@@ -72,6 +72,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--requests", type=int, default=64)
     parser.add_argument("--words", type=int, default=200, help="in each prefix")
-    parser.add_argument("--kv-cache-size", default="32Mi")
+    parser.add_argument("--kv-cache-size", default="16Mi")
     parser.add_argument("--concurrency", type=int, nargs="+", default=[1, 4])
     asyncio.run(main(parser.parse_args()))
