@@ -206,7 +206,7 @@ class Scheduler:
         """Adds tokens that the sequence does not have yet, if there is room. They do not count as computed yet."""
         if not 0 < len(tokens) <= budget or not self.pages.grow(sequence, len(tokens)):
             return budget
-        step.append((sequence, Chunk(tokens, sequence.computed, sequence.pages, outputs=1)))
+        step.append((sequence, Chunk(tokens, sequence.computed, sequence.pages, 1, sequence.request.adapter)))
         return budget - len(tokens)
 
 
