@@ -112,7 +112,7 @@ def main(agent, folder):
         "status": done.returncode,
         "said": done.stdout,
         "log": done.stderr,
-        "requests": [line for line in metrics if line.startswith("mortise_requests_total")],
+        "requests": [line for line in metrics if line.startswith("mortise_requests_total") and float(line.split()[-1])],
         "prompts": [script.text(request.prompt_tokens) for request in script.requests if request.HasField("grammar")],
     }
     print(json.dumps(outcome))

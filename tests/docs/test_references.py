@@ -27,12 +27,13 @@ FOLDERS = (
 PATH = re.compile(rf"(?<![\w/.:-])(?:{'|'.join(FOLDERS)})/[\w./*-]*")
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
 # A flag that is named alone is ours, unless it is one of these, or the benchmarks or scripts have it.
-HELM_FLAGS = {"--set", "--skip-crds", "--reuse-values", "--reset-then-reuse-values"}
+HELM_FLAGS = {"--set", "--skip-crds", "--reuse-values", "--reset-then-reuse-values", "--rollback-on-failure"}
 VLLM_FLAGS = {
     "--config-format",
     "--kv-cache-memory-bytes",
     "--load-format",
     "--max-num-batched-tokens",
+    "--scheduling-policy",
     "--pipeline-parallel-size",
     "--quantization",
     "--tensor-parallel-size",

@@ -41,6 +41,7 @@ def test_a_request_has_one_access_line(gateway, script):
         "constraint": "regex",
         "outcome": "valid",
         "prompt_tokens": usage["prompt_tokens"],
+        "cached_tokens": 0,
         "completion_tokens": usage["completion_tokens"],
         "request_id": caller.request_id,
         "trace_id": caller.trace_id,

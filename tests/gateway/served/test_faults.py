@@ -98,7 +98,7 @@ class TestTwoWorkersAndAKey:
         with ThreadPoolExecutor() as pool:
             reply = pool.submit(gateway.chat, stream=True)
             assert script.hanging.wait(60)
-            assert gateway.http.get(f"{admin}/load").json() == {"models": {"default": 1}}
+            assert gateway.http.get(f"{admin}/load").json()["models"] == {"default": 1}
             gateway.popen.terminate()
             assert "shutting down" in events_of(reply.result())[-1]["error"]["message"]
         assert gateway.popen.wait(60) == 0

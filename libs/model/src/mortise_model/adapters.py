@@ -7,12 +7,11 @@ from typing import Generic, TypeVar
 
 from mortise_common.errors import MortiseError, UnsupportedModelError
 from mortise_common.runtime.logs import serving
-from mortise_model.files import ModelFiles, one_line
+from mortise_model.files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelFiles, one_line
 from mortise_proto.v2.worker_pb2 import AdapterSource, SetAdaptersRequest, SetAdaptersResponse
 
 logger = logging.getLogger(__name__)
 
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 RETRY_SECONDS = 30
 
 Loaded = TypeVar("Loaded")
@@ -24,10 +23,10 @@ class AdapterMissingError(MortiseError):
 
 def open_adapter(adapter: AdapterSource) -> ModelFiles:
     """Downloads an adapter, or raises an error that says what it lacks."""
-    files = ModelFiles(adapter.source, adapter.revision or None, config=CONFIG)
+    files = ModelFiles(adapter.source, adapter.revision or None, config=ADAPTER_CONFIG)
     files.require_config()
-    if not files.find(WEIGHTS):
-        raise UnsupportedModelError(f"{adapter.source} has no {WEIGHTS}, and only safetensors are loaded")
+    if not files.find(ADAPTER_WEIGHTS):
+        raise UnsupportedModelError(f"{adapter.source} has no {ADAPTER_WEIGHTS}, and only safetensors are loaded")
     return files
 
 

@@ -13,11 +13,13 @@ from mortise_model import s3
 
 logger = logging.getLogger(__name__)
 
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+
 _HUB_TIMEOUT_SECONDS = 10
 # By the ending of a file that a model has in the place of config.json.
 _INSTEAD_OF_CONFIG = {
     ".gguf": ", only GGUF: serve it with llama.cpp's llama-server, and give that to --upstream",
-    "adapter_config.json": ", as it is an adapter: serve its base model, and give it to --adapter or `adapters`",
+    ADAPTER_CONFIG: ", as it is an adapter: serve its base model, and give it to --adapter or `adapters`",
     "params.json": ", only Mistral's params.json: run `vllm serve $model`, and give that to --upstream",
 }
 

@@ -8,7 +8,7 @@ from itertools import chain
 
 import httpx
 import prometheus_client
-from prometheus_client import REGISTRY, Info, Metric, generate_latest
+from prometheus_client import REGISTRY, Gauge, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
@@ -23,7 +23,7 @@ _CHILD_SECONDS = 3
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 REGISTRY.unregister(prometheus_client.GC_COLLECTOR)
 REGISTRY.unregister(prometheus_client.PLATFORM_COLLECTOR)
-Info("mortise_build", "The version of this service.").info({"version": version("mortise-serve")})
+Gauge("mortise_build_info", "The version of this service.", ["version"]).labels(version("mortise-serve")).set(1)
 
 
 class _Collected(Collector):

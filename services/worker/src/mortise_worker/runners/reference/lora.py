@@ -13,8 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from mortise_common.errors import UnsupportedModelError
-from mortise_model.adapters import CONFIG, WEIGHTS
-from mortise_model.files import ModelFiles
+from mortise_model.files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelFiles
 from mortise_worker.engine.chunks import Adapter, Chunk
 
 _TENSOR_NAME = re.compile(r"base_model\.model\.(.+)\.lora_[AB]\.weight")
@@ -31,7 +30,7 @@ class Lora(Adapter):
     ) -> None:
         """Reads an adapter. `shapes` has the weight's shape of each layer that can be adapted, by its path."""
         super().__init__()
-        config, tensors = files.read_json(CONFIG), load_file(files.folder / WEIGHTS)
+        config, tensors = files.read_json(ADAPTER_CONFIG), load_file(files.folder / ADAPTER_WEIGHTS)
         _check_kind(files.source, config)
         # By layer, the matrices that narrow its input and widen that again. The second holds the scale.
         self.layers: dict[str, tuple[Tensor, Tensor]] = {}
