@@ -26,28 +26,31 @@ def chunks(requests: int, tokens: int, start: int) -> list[Chunk]:
     return [Chunk([5] * tokens, start, [*range(SHARED_PAGES), *range(at, at + OWN_PAGES)], 1) for at in firsts]
 
 
-def step_seconds(model: str, runner_name: str) -> list[float]:
-    runner, shared = load_model(ModelSettings(model, runner=runner_name)).engine.runner, SHARED_PAGES * PAGE_TOKENS
+def step_seconds(settings: ModelSettings) -> list[float]:
+    runner, shared = load_model(settings).engine.runner, SHARED_PAGES * PAGE_TOKENS
     runner.step(chunks(1, shared, 0))
     runner.step(chunks(16, OWN_TOKENS, shared))
     steps = [chunks(*shape, shared + OWN_TOKENS) for shape in SHAPES]
     return [statistics.median(timings(lambda step=step: runner.step(step))) for step in steps]
 
 
-def main(model: str) -> None:
+def main(model: str, quantization: str | None) -> None:
     print_conditions(model)
-    native, reference = (step_seconds(model, name) for name in ("native", "reference"))
+    runners = ["native"] if quantization else ["reference", "native"]
+    columns = [step_seconds(ModelSettings(model, runner=name, quantization=quantization)) for name in runners]
     print(limits := Limits.measure(model))
     print(f"Each request has {SHARED_PAGES * PAGE_TOKENS} shared tokens before it, and {OWN_TOKENS} of its own.\n")
     rows = []
-    for (requests, tokens), ours, theirs in zip(SHAPES, native, reference, strict=True):
-        least = limits.step_seconds(requests * tokens, requests)
-        times = [f"{1000 * seconds:.1f}" for seconds in (theirs, ours, least)]
-        rows.append([requests, tokens, *times, f"{least / ours:.0%}"])
-    print_table(["Requests", "Tokens of each", "Reference, ms", "Native, ms", "Limit, ms", "Share of the limit"], rows)
+    for (requests, tokens), *measured in zip(SHAPES, *columns, strict=True):
+        least = limits.least_seconds(1, requests * tokens, requests, quantization)
+        times = [f"{1000 * seconds:.1f}" for seconds in (*measured, least)]
+        rows.append([requests, tokens, *times, f"{least / measured[-1]:.0%}"])
+    headings = [f"{name.title()}, ms" for name in (*runners, "limit")]
+    print_table(["Requests", "Tokens of each", *headings, "Share of the limit"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default=MODEL)
-    main(parser.parse_args().model)
+    parser.add_argument("--quantization", choices=["int8", "int4"])
+    main(**vars(parser.parse_args()))
