@@ -182,6 +182,12 @@ def kill_in_turn(stack, done, seconds, kills):
         kills[type(service).__name__] += 1
 
 
+def own_memory(service):
+    """Counts what is swapped out too, and no files, so that pages which the kernel reclaims do not hide a leak."""
+    status = Path(f"/proc/{service.process.popen.pid}/status").read_text()
+    return 1024 * sum(map(int, re.findall(r"(?:RssAnon|VmSwap):\s+(\d+)", status)))
+
+
 def soak(stack, requests, seconds_between_kills):
     outcomes, kills, memory, done, began = Counter(), Counter(), [], threading.Event(), time.monotonic()
     with (
@@ -194,7 +200,7 @@ def soak(stack, requests, seconds_between_kills):
             for tenth in range(10):
                 numbers = range(tenth * requests // 10, (tenth + 1) * requests // 10)
                 outcomes.update(clients.map(lambda number: send(stack, http, number), numbers))
-                memory.append(stack.gateway.metric("process_resident_memory_bytes"))
+                memory.append(own_memory(stack.gateway))
                 print(
                     f"{time.monotonic() - began:.0f} s: {dict(outcomes)}, gateway {memory[-1] / 2**20:.0f} MiB",
                     flush=True,
