@@ -28,12 +28,13 @@ def test_the_lock_is_that_of_pyproject_toml():
     assert checked.returncode == 0, "run `make lock`"
 
 
-def test_the_chart_has_the_projects_version():
+def test_the_chart_and_the_scripts_have_the_projects_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    chart = load(CHART / "Chart.yaml")
+    script = '. scripts/versions.sh; echo "$VERSION $TORCH_VERSION"'
 
-    assert [load(CHART / "Chart.yaml")[field] for field in ("version", "appVersion")] == [version] * 2, (
-        "run `make lock`"
-    )
+    assert chart["version"] == chart["appVersion"] == version, "run `make lock`"
+    assert re.fullmatch(rf"{version} [\d.]+\n", subprocess.check_output(["sh", "-c", script], cwd=ROOT, text=True))
     assert f"\n## {version}\n" in (ROOT / "CHANGELOG.md").read_text()
 
 
