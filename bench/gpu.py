@@ -3,9 +3,8 @@
     python bench/gpu.py
 
 The weights are random, in the shapes of two real models. Needs a GPU with 48 GB, and torch, transformers, Triton and
-the grammar wheels: llguidance, outlines-core, jsonschema-rs, orjson, zstandard and cachetools. Is laid out to take
-under eight minutes. `--device cpu` runs a tiny shape in Triton's interpreter, which tests this script and measures
-nothing.
+the packages that docs/gpu.md lists. Is laid out to take under eight minutes. `--device cpu` runs a tiny shape in
+Triton's interpreter, which tests this script and measures nothing.
 """
 
 # The environment and the path must be set before the imports.
