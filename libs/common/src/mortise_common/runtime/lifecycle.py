@@ -38,7 +38,8 @@ def freeze_heap() -> None:
     gc.collect()
     gc.freeze()
     # By default one large request sets off a dozen full collections, each of which walks all of its values.
-    gc.set_threshold(10_000, 5, 100)
+    # They cannot be much rarer than this, as only they free the cycles of requests that outlived a young collection.
+    gc.set_threshold(10_000, 5, 5)
 
 
 async def in_daemon_thread(job: Callable[[], _Result]) -> _Result:
