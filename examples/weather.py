@@ -26,16 +26,13 @@ WEATHER = {
     },
 }
 
-
 def get_current_weather(location, unit="fahrenheit"):
     """Stands in for a weather service."""
     return {"location": location, "temperature": 22 if unit == "celsius" else 72, "unit": unit, "sky": "sunny"}
 
-
 def ask(messages, model="smol", **fields):
     reply = client.chat.completions.create(model=model, messages=messages, temperature=0, max_tokens=100, **fields)
     return reply.choices[0].message
-
 
 messages = [{"role": "user", "content": "What is the weather like in Boston?"}]
 message = ask(messages, tools=[WEATHER], tool_choice="auto")
@@ -48,7 +45,7 @@ for call in message.tool_calls:
         {"role": "tool", "tool_call_id": call.id, "name": call.function.name, "content": json.dumps(result)}
     )
 
-# A server with one model answers to any name.
+# Under `mortise serve MODEL`, any name reaches the model.
 print(f"Answer: {ask(messages, model='gpt-4o').content}")
 
 joke = ask([{"role": "user", "content": "Tell me a joke"}], tools=[WEATHER], tool_choice="auto")
