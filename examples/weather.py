@@ -26,13 +26,16 @@ WEATHER = {
     },
 }
 
+
 def get_current_weather(location, unit="fahrenheit"):
     """Stands in for a weather service."""
     return {"location": location, "temperature": 22 if unit == "celsius" else 72, "unit": unit, "sky": "sunny"}
 
+
 def ask(messages, model="smol", **fields):
     reply = client.chat.completions.create(model=model, messages=messages, temperature=0, max_tokens=100, **fields)
     return reply.choices[0].message
+
 
 messages = [{"role": "user", "content": "What is the weather like in Boston?"}]
 message = ask(messages, tools=[WEATHER], tool_choice="auto")
