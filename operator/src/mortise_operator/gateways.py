@@ -14,6 +14,7 @@ from mortise_common.api.report import AdapterReport, GatewayReport
 from mortise_common.runtime import credentials
 from mortise_operator.plan import WarmupOutcome
 from mortise_operator.status import Condition
+from mortise_operator.upstreams import NOT_LISTED, UpstreamHealth
 from mortise_proto import PROTOCOL
 
 logger = logging.getLogger(__name__)
@@ -21,8 +22,6 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 2
 _COMPILE_SECONDS = 120
 _REACH_SECONDS = 60
-
-NOT_LISTED = "NotListed"
 
 
 class Load(NamedTuple):
@@ -37,12 +36,6 @@ class Load(NamedTuple):
     adapters: Mapping[str, Mapping[str, AdapterReport]] | None = None
     # No gateway is of a release that cannot talk to our workers.
     same_protocol: bool = True
-
-
-class UpstreamHealth(NamedTuple):
-    ready: bool
-    reason: str
-    message: str
 
 
 def admin_client() -> httpx.AsyncClient:

@@ -17,7 +17,8 @@ from mortise_operator.observed import Observed
 from mortise_operator.plan import Plan, WarmupOutcome, plan
 from mortise_operator.reporting import Event, publish_status, record
 from mortise_operator.status import CanaryState, Status
-from mortise_operator.upstreams import UpstreamWatch, plan_upstream
+from mortise_operator.upstream_watch import UpstreamWatch
+from mortise_operator.upstreams import plan_upstream
 
 _WARMUP_RETRY_SECONDS = 3
 

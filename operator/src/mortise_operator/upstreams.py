@@ -1,19 +1,21 @@
-"""Reconciles a model on someone else's server. It has no children, and only a gateway can tell whether it works."""
+"""Plans for a model on someone else's server. It has no children, and only a gateway can tell whether it works."""
 
-import asyncio
-from collections.abc import Callable
 from datetime import datetime
+from typing import NamedTuple
 
-from mortise_operator.gateways import NOT_LISTED, Gateways, UpstreamHealth
 from mortise_operator.observed import Observed
 from mortise_operator.plan import Plan, WarmupOutcome, status_with, warmup_outcome
 from mortise_operator.resources import digest
 from mortise_operator.status import Condition
 
-# Each question may be a request to a paid API.
-_SECONDS_WHILE_READY = 30
-_SECONDS_WHILE_FAILING = 5
-_SECONDS_WHILE_UNLISTED = 0.5
+# The reason given while the gateway has not seen this generation of the spec.
+NOT_LISTED = "NotListed"
+
+
+class UpstreamHealth(NamedTuple):
+    ready: bool
+    reason: str
+    message: str
 
 
 def plan_upstream(seen: Observed, health: UpstreamHealth | None, warmup: WarmupOutcome | None, now: datetime) -> Plan:
@@ -31,24 +33,3 @@ def plan_upstream(seen: Observed, health: UpstreamHealth | None, warmup: WarmupO
         seen, [ready, available, warm.condition], now, warmup_digest=warm.digest if warm.settled else ""
     )
     return Plan({}, status, warm_up=warm.digest if ready.holds and not warm.settled else None)
-
-
-class UpstreamWatch:
-    """Polls the health of one generation of a model, in its own task so that a slow upstream holds up no pass."""
-
-    def __init__(self, gateways: Gateways, name: str, generation: int, request_pass: Callable[[], None]) -> None:
-        self.generation = generation
-        self.health: UpstreamHealth | None = None
-        self._task = asyncio.create_task(self._ask_for_ever(gateways, name, request_pass))
-
-    def close(self) -> None:
-        self._task.cancel()
-
-    async def _ask_for_ever(self, gateways: Gateways, name: str, request_pass: Callable[[], None]) -> None:
-        while True:
-            health = await gateways.upstream_health(name, self.generation)
-            if health != self.health:
-                self.health = health
-                request_pass()
-            failing = _SECONDS_WHILE_UNLISTED if health.reason == NOT_LISTED else _SECONDS_WHILE_FAILING
-            await asyncio.sleep(_SECONDS_WHILE_READY if health.ready else failing)
