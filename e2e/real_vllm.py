@@ -12,7 +12,7 @@ import sys
 from contextlib import contextmanager, nullcontext
 
 from mortise_common.api.spec import ModelDeploymentSpec
-from mortise_operator import vllm
+from mortise_operator.building import vllm
 from tests.support.processes import MODEL, Process, free_port
 
 # The operator chooses flags by the version in this.

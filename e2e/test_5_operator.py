@@ -10,9 +10,9 @@ from e2e.support.cluster import Namespace, eventually, model_manifest, names
 from e2e.support.release import NOWHERE
 from e2e.support.traffic import ask, user
 from mortise_common.kubernetes import KubernetesClient
-from mortise_operator.controller import Controller
-from mortise_operator.defaults import WorkerDefaults
-from mortise_operator.gateways import Gateways
+from mortise_operator.building.defaults import WorkerDefaults
+from mortise_operator.control.controller import Controller
+from mortise_operator.observing.gateways import Gateways
 from tests.support.processes import Process
 
 # Applied together, because each takes a while to fail.

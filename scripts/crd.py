@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from mortise_operator.crd import definition
+from mortise_operator.api.crd import definition
 
 TARGET = Path(__file__).parent.parent / "charts/mortise/crds/modeldeployments.yaml"
 

@@ -10,7 +10,7 @@ import yaml
 
 from mortise_cli.main import mortise
 from mortise_common.api.spec import ModelDeployment, ModelDeploymentSpec
-from mortise_operator.crd import definition
+from mortise_operator.api.crd import definition
 from mortise_proto import PROTOCOL
 from mortise_proto.v2 import worker_pb2
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from mortise_cli.embedded import manifests
-from mortise_operator.crd import definition
+from mortise_operator.api.crd import definition
 from tests.docs import manual, test_blocks
 from tests.support.last_release import released_tree
 

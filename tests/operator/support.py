@@ -6,11 +6,11 @@ import httpx
 
 from mortise_common.api.spec import ModelDeployment
 from mortise_common.kubernetes import KubernetesClient
-from mortise_operator.defaults import WorkerDefaults
-from mortise_operator.observed import Observed
-from mortise_operator.plan import plan
-from mortise_operator.pods import worker_template
-from mortise_operator.resources import DEPLOYMENTS
+from mortise_operator.api.resources import DEPLOYMENTS
+from mortise_operator.building.defaults import WorkerDefaults
+from mortise_operator.building.pods import worker_template
+from mortise_operator.deciding.observed import Observed
+from mortise_operator.deciding.plan import plan
 
 DEFAULTS = WorkerDefaults(image="worker:1", cuda_image="worker-cuda:1")
 NOW = datetime(2030, 1, 1, tzinfo=UTC)

@@ -1,5 +1,5 @@
 from mortise_common.api.spec import Autoscaling
-from mortise_operator.autoscaler import Autoscaler
+from mortise_operator.deciding.autoscaler import Autoscaler
 
 SETTINGS = Autoscaling(min_replicas=0, max_replicas=4, target_in_flight=10, scale_down_delay_seconds=60)
 

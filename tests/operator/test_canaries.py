@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from mortise_operator.observed import Peer
-from mortise_operator.reporting import Event, events_between
+from mortise_operator.acting.reporting import Event, events_between
+from mortise_operator.deciding.observed import Peer
 from tests.operator.support import NOW, model, planned, verdict
 
 OLD = [Peer("old", 90, promoted=False)]

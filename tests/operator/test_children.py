@@ -5,8 +5,8 @@ import httpx
 import pytest
 
 from mortise_common.kubernetes import KubernetesError
-from mortise_operator.children import ChildRefusedError, Children
-from mortise_operator.resources import DEPLOYMENTS
+from mortise_operator.acting.children import ChildRefusedError, Children
+from mortise_operator.api.resources import DEPLOYMENTS
 from tests.operator.support import client_of, model, planned
 
 DESIRED = planned(model()).children[DEPLOYMENTS]

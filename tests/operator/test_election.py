@@ -1,13 +1,13 @@
 from types import SimpleNamespace
 
-from mortise_operator.election import Election
+from mortise_operator.control.election import Election
 from tests.operator.support import client_of
 from tests.operator.test_children import Store
 
 
 async def test_one_operator_leads_until_it_resigns_or_falls_silent(monkeypatch):
     clock = SimpleNamespace(now=100)
-    monkeypatch.setattr("mortise_operator.election.time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr("mortise_operator.control.election.time", SimpleNamespace(monotonic=lambda: clock.now))
     store = Store()
     one, two = (Election(client_of(store), "lease", name) for name in ("one", "two"))
 

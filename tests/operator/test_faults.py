@@ -1,6 +1,6 @@
 import pytest
 
-from mortise_operator.faults import diagnose
+from mortise_operator.deciding.faults import diagnose
 from tests.operator.support import crashed_pod, model, planned, pod, verdict
 
 SMOL = model()

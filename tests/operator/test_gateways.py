@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from mortise_common.runtime import credentials
-from mortise_operator.gateways import Gateways, admin_client
+from mortise_operator.observing.gateways import Gateways, admin_client
 
 
 def gateways(handler):

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from prometheus_client import REGISTRY
 
-from mortise_operator.controller import Controller
+from mortise_operator.control.controller import Controller
 from tests.operator.support import DEFAULTS, client_of, model, planned, pod
 
 

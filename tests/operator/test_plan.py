@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from mortise_common.api.names import Claimant, claims
-from mortise_operator.plan import WarmupOutcome
-from mortise_operator.reporting import Event, events_between
-from mortise_operator.status import Condition, Status
+from mortise_operator.acting.reporting import Event, events_between
+from mortise_operator.api.status import Condition, Status
+from mortise_operator.deciding.plan import WarmupOutcome
 from tests.operator.support import NOW, crashed_pod, model, planned, pod, replicas, spec_of, verdict
 
 TO_ZERO = {"minReplicas": 0, "maxReplicas": 4}

@@ -3,8 +3,8 @@
 import pytest
 
 from mortise_common.kubernetes import MODEL_LABEL
-from mortise_operator.overlay import OverlayError
-from mortise_operator.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, GROUPS, JOBS, SERVICES
+from mortise_operator.api.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, GROUPS, JOBS, SERVICES
+from mortise_operator.building.overlay import OverlayError
 from tests.operator.support import DEFAULTS, following, model, planned, pod, replicas, template_of, verdict
 from tests.operator.test_vllm_pods import CHART, variables
 

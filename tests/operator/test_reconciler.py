@@ -6,9 +6,9 @@ import httpx
 import pytest
 
 from mortise_common.kubernetes import WAKE_ANNOTATION
-from mortise_operator.gateways import Load
-from mortise_operator.observed import Observed
-from mortise_operator.reconciler import Reconciler
+from mortise_operator.control.reconciler import Reconciler
+from mortise_operator.deciding.observed import Observed
+from mortise_operator.observing.gateways import Load
 from tests.operator.support import DEFAULTS, client_of, model, pod, spec_of
 
 
@@ -42,7 +42,7 @@ class Run:
 @pytest.fixture
 def run(monkeypatch):
     run = Run()
-    monkeypatch.setattr("mortise_operator.reconciler.time", SimpleNamespace(monotonic=lambda: run.now))
+    monkeypatch.setattr("mortise_operator.control.reconciler.time", SimpleNamespace(monotonic=lambda: run.now))
     return run
 
 

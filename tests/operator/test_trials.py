@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from mortise_operator.resources import DEPLOYMENTS
-from mortise_operator.status import Status
-from mortise_operator.trials import RETRY_SECONDS
-from mortise_operator.upgrade_gate import UpgradeGate
+from mortise_operator.api.resources import DEPLOYMENTS
+from mortise_operator.api.status import Status
+from mortise_operator.control.upgrade_gate import UpgradeGate
+from mortise_operator.deciding.trials import RETRY_SECONDS
 from tests.operator.support import DEFAULTS, NOW, following, model, planned, pod, replicas, verdict
 
 SLEEPY = model(autoscaling={"minReplicas": 0, "maxReplicas": 4})

@@ -6,11 +6,11 @@ import httpx
 import pytest
 
 from mortise_gateway.catalog.kubernetes import KubernetesDiscovery
-from mortise_operator.gateways import Gateways
-from mortise_operator.observed import Observed
-from mortise_operator.reconciler import Reconciler
-from mortise_operator.resources import DEPLOYMENTS
-from mortise_operator.upstreams import UpstreamHealth, plan_upstream
+from mortise_operator.api.resources import DEPLOYMENTS
+from mortise_operator.control.reconciler import Reconciler
+from mortise_operator.deciding.observed import Observed
+from mortise_operator.deciding.upstreams import UpstreamHealth, plan_upstream
+from mortise_operator.observing.gateways import Gateways
 from tests.operator.support import DEFAULTS, NOW, client_of, model, spec_of, verdict
 
 REACHABLE = UpstreamHealth(True, "Reachable", "The upstream answers.")

@@ -1,7 +1,7 @@
 import pytest
 
 from mortise_common.api.spec import ModelDeploymentSpec
-from mortise_operator import vllm
+from mortise_operator.building import vllm
 from tests.operator.support import DEFAULTS, model, planned, pod, spec_of, template_of, verdict
 
 GPUS = {"limits": {"nvidia.com/gpu": 4}}

@@ -4,8 +4,8 @@ import pytest
 
 from mortise_cli.commands.worker import worker
 from mortise_common.api.spec import worker_environment
-from mortise_operator.resources import DEPLOYMENTS
-from mortise_operator.workers import child_name
+from mortise_operator.api.resources import DEPLOYMENTS
+from mortise_operator.building.workers import child_name
 from tests.operator.support import DEFAULTS, model, planned, spec_of, template_of
 
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, KubernetesClient, KubernetesError
-from mortise_operator.crd import definition
-from mortise_operator.reporting import publish_status
-from mortise_operator.resources import CHILDREN, DEFINITIONS, MANAGED, SECRETS
-from mortise_operator.status import Status
+from mortise_operator.acting.reporting import publish_status
+from mortise_operator.api.crd import definition
+from mortise_operator.api.resources import CHILDREN, DEFINITIONS, MANAGED, SECRETS
+from mortise_operator.api.status import Status
 
 logger = logging.getLogger(__name__)
 

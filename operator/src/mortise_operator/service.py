@@ -15,12 +15,12 @@ import kopf
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, KubernetesClient
 from mortise_common.telemetry import monitor
-from mortise_operator.controller import Controller, Scope
-from mortise_operator.defaults import WorkerDefaults
-from mortise_operator.election import Election
-from mortise_operator.gateways import Gateways, admin_client
-from mortise_operator.resources import AUTOSCALERS, CHILDREN, GROUPS, MANAGED, PODS
-from mortise_operator.upgrade_gate import UpgradeGate
+from mortise_operator.api.resources import AUTOSCALERS, CHILDREN, GROUPS, MANAGED, PODS
+from mortise_operator.building.defaults import WorkerDefaults
+from mortise_operator.control.controller import Controller, Scope
+from mortise_operator.control.election import Election
+from mortise_operator.control.upgrade_gate import UpgradeGate
+from mortise_operator.observing.gateways import Gateways, admin_client
 
 # The CRD of LeaderWorkerSet may be missing. Its pods show what matters.
 _OURS = (PODS, *(kind for kind in CHILDREN if kind != GROUPS))

@@ -43,7 +43,7 @@ def operator(
     with needs_extra("operator"):
         from mortise_common.kubernetes import KubernetesClient, KubernetesError
         from mortise_operator import hooks, service
-        from mortise_operator.defaults import WorkerDefaults
+        from mortise_operator.building.defaults import WorkerDefaults
 
     process.start("operator")
     if not hook and not (gateway_address and worker_defaults):

@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from mortise_operator.observed import Observed
-from mortise_operator.plan import Plan, WarmupOutcome, status_with, warmup_outcome
-from mortise_operator.resources import digest
-from mortise_operator.status import Condition
+from mortise_operator.api.resources import digest
+from mortise_operator.api.status import Condition
+from mortise_operator.deciding.observed import Observed
+from mortise_operator.deciding.plan import Plan, WarmupOutcome, status_with, warmup_outcome
 
 # The reason given while the gateway has not seen this generation of the spec.
 NOT_LISTED = "NotListed"

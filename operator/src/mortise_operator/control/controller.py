@@ -16,17 +16,17 @@ from mortise_common.api.names import Claim, claims, qualified
 from mortise_common.api.spec import ModelDeployment
 from mortise_common.kubernetes import KubernetesClient, KubernetesError, Object
 from mortise_common.runtime.throttle import Throttle
-from mortise_operator import metrics
-from mortise_operator.defaults import WorkerDefaults
-from mortise_operator.gateways import Gateways, Load
-from mortise_operator.listing import Listing
-from mortise_operator.observed import Observed, Peer
-from mortise_operator.overlay import OverlayError
-from mortise_operator.reconciler import Reconciler
-from mortise_operator.reporting import publish_status
-from mortise_operator.status import Status
-from mortise_operator.teams import TeamSecrets
-from mortise_operator.upgrade_gate import UpgradeGate
+from mortise_operator.acting.reporting import publish_status
+from mortise_operator.acting.teams import TeamSecrets
+from mortise_operator.api.status import Status
+from mortise_operator.building.defaults import WorkerDefaults
+from mortise_operator.building.overlay import OverlayError
+from mortise_operator.control import metrics
+from mortise_operator.control.reconciler import Reconciler
+from mortise_operator.control.upgrade_gate import UpgradeGate
+from mortise_operator.deciding.observed import Observed, Peer
+from mortise_operator.observing.gateways import Gateways, Load
+from mortise_operator.observing.listing import Listing
 
 logger = logging.getLogger(__name__)
 

@@ -7,13 +7,14 @@ from datetime import datetime
 
 from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, Object, Resource
-from mortise_operator import canaries, conditions, naming, trials, weights, workers
-from mortise_operator.defaults import WorkerDefaults
-from mortise_operator.faults import diagnose, has_finished
-from mortise_operator.observed import Observed
-from mortise_operator.resources import COMPONENT_LABEL, DEPLOYMENTS, GROUPS, JOBS, digest, selector
-from mortise_operator.status import Condition, Status
-from mortise_operator.workers import Template
+from mortise_operator.api.resources import COMPONENT_LABEL, DEPLOYMENTS, GROUPS, JOBS, digest, selector
+from mortise_operator.api.status import Condition, Status
+from mortise_operator.building import weights, workers
+from mortise_operator.building.defaults import WorkerDefaults
+from mortise_operator.building.workers import Template
+from mortise_operator.deciding import canaries, conditions, naming, trials
+from mortise_operator.deciding.faults import diagnose, has_finished
+from mortise_operator.deciding.observed import Observed
 
 _NO_GROUP_CRD = Condition.of(
     "Ready", False, "MissingCRD", "vllm.nodes needs LeaderWorkerSet: install it from https://lws.sigs.k8s.io"

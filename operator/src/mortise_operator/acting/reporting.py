@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, KubernetesClient, KubernetesError, Object
-from mortise_operator.resources import EVENTS, OPERATOR_NAME
-from mortise_operator.status import Status, timestamp
-from mortise_operator.workers import reference_to
+from mortise_operator.api.resources import EVENTS, OPERATOR_NAME
+from mortise_operator.api.status import Status, timestamp
+from mortise_operator.building.workers import reference_to
 
 logger = logging.getLogger(__name__)
 

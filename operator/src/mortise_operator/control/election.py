@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from mortise_common.kubernetes import KubernetesClient, KubernetesError, Object
-from mortise_operator.resources import LEASES
+from mortise_operator.api.resources import LEASES
 
 logger = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ import httpx
 
 from mortise_common.api.report import AdapterReport, GatewayReport
 from mortise_common.runtime import credentials
-from mortise_operator.plan import WarmupOutcome
-from mortise_operator.status import Condition
-from mortise_operator.upstreams import NOT_LISTED, UpstreamHealth
+from mortise_operator.api.status import Condition
+from mortise_operator.deciding.plan import WarmupOutcome
+from mortise_operator.deciding.upstreams import NOT_LISTED, UpstreamHealth
 from mortise_proto import PROTOCOL
 
 logger = logging.getLogger(__name__)

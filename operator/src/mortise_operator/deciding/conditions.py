@@ -6,9 +6,9 @@ from typing import Self
 
 from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_common.kubernetes import Object
-from mortise_operator.faults import Fault, condition_of, diagnose, eviction, is_coming_up
-from mortise_operator.resources import TEMPLATE_LABEL
-from mortise_operator.status import Condition
+from mortise_operator.api.resources import TEMPLATE_LABEL
+from mortise_operator.api.status import Condition
+from mortise_operator.deciding.faults import Fault, condition_of, diagnose, eviction, is_coming_up
 
 UNPLACED = ("NoGpuFree", "Unschedulable")
 

@@ -1,7 +1,7 @@
 """How a model's weights get into its pods, when the engine does not download them itself."""
 
 from mortise_common.api.spec import ModelDeploymentSpec
-from mortise_operator.resources import digest
+from mortise_operator.api.resources import digest
 
 CACHE = "/cache"
 # Where an image's weights are copied to. By KServe's convention for such images, it has them in /models.

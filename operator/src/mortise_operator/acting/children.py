@@ -15,8 +15,8 @@ from mortise_common.kubernetes import (
     Object,
     Resource,
 )
-from mortise_operator.resources import JOBS
-from mortise_operator.trials import LAST_GOOD_ANNOTATION
+from mortise_operator.api.resources import JOBS
+from mortise_operator.deciding.trials import LAST_GOOD_ANNOTATION
 
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 

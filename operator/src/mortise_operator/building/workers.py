@@ -6,9 +6,7 @@ from typing import Self
 
 from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, Object, Resource
-from mortise_operator import pods
-from mortise_operator.defaults import WorkerDefaults
-from mortise_operator.resources import (
+from mortise_operator.api.resources import (
     DEPLOYMENTS,
     DISRUPTION_BUDGETS,
     GROUPS,
@@ -19,6 +17,8 @@ from mortise_operator.resources import (
     selector,
     worker_labels,
 )
+from mortise_operator.building import pods
+from mortise_operator.building.defaults import WorkerDefaults
 
 # The kinds of child that run workers, and the field of each that holds its template.
 WORKLOADS = {DEPLOYMENTS: "template", GROUPS: "leaderWorkerTemplate"}

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, Object
-from mortise_operator.status import Status
+from mortise_operator.api.status import Status
 
 _NAME_LENGTH = 63  # the name is a label's value on the workers
 _NO_OPERATOR = {

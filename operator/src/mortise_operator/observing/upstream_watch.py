@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from mortise_operator.gateways import Gateways
-from mortise_operator.upstreams import NOT_LISTED, UpstreamHealth
+from mortise_operator.deciding.upstreams import NOT_LISTED, UpstreamHealth
+from mortise_operator.observing.gateways import Gateways
 
 # Each question may be a request to a paid API.
 _SECONDS_WHILE_READY = 30

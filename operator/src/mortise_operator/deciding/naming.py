@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from mortise_common.api.adapter import Adapter
 from mortise_common.api.names import fallback_names, qualified
-from mortise_operator.observed import Observed
-from mortise_operator.status import AdapterStatus, Condition
+from mortise_operator.api.status import AdapterStatus, Condition
+from mortise_operator.deciding.observed import Observed
 
 
 def name_conditions(seen: Observed) -> Iterator[Condition]:

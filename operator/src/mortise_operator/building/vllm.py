@@ -5,7 +5,7 @@ import re
 from mortise_common.api.sizes import parse_size
 from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_common.api.vllm import Vllm
-from mortise_operator import weights
+from mortise_operator.building import weights
 
 PORT = 8000
 URL = f"http://127.0.0.1:{PORT}"

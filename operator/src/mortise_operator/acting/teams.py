@@ -5,7 +5,7 @@ import time
 
 from mortise_common.kubernetes import KubernetesClient
 from mortise_common.runtime import credentials
-from mortise_operator.resources import MANAGED_BY_LABEL, OPERATOR_NAME, SECRETS
+from mortise_operator.api.resources import MANAGED_BY_LABEL, OPERATOR_NAME, SECRETS
 
 _REWRITE_SECONDS = 60
 

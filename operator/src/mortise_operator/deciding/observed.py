@@ -10,8 +10,8 @@ from mortise_common.api.names import Claim, Claimant, qualified
 from mortise_common.api.report import AdapterReport
 from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_common.kubernetes import Object, Resource
-from mortise_operator.status import Status
-from mortise_operator.workers import WORKLOADS
+from mortise_operator.api.status import Status
+from mortise_operator.building.workers import WORKLOADS
 
 
 class Peer(NamedTuple):

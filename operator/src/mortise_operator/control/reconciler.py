@@ -8,17 +8,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, WAKE_ANNOTATION, KubernetesClient
-from mortise_operator import canaries
-from mortise_operator.autoscaler import Autoscaler
-from mortise_operator.children import ChildRefusedError, Children
-from mortise_operator.defaults import WorkerDefaults
-from mortise_operator.gateways import Gateways, Load
-from mortise_operator.observed import Observed
-from mortise_operator.plan import Plan, WarmupOutcome, plan
-from mortise_operator.reporting import Event, publish_status, record
-from mortise_operator.status import CanaryState, Status
-from mortise_operator.upstream_watch import UpstreamWatch
-from mortise_operator.upstreams import plan_upstream
+from mortise_operator.acting.children import ChildRefusedError, Children
+from mortise_operator.acting.reporting import Event, publish_status, record
+from mortise_operator.api.status import CanaryState, Status
+from mortise_operator.building.defaults import WorkerDefaults
+from mortise_operator.deciding import canaries
+from mortise_operator.deciding.autoscaler import Autoscaler
+from mortise_operator.deciding.observed import Observed
+from mortise_operator.deciding.plan import Plan, WarmupOutcome, plan
+from mortise_operator.deciding.upstreams import plan_upstream
+from mortise_operator.observing.gateways import Gateways, Load
+from mortise_operator.observing.upstream_watch import UpstreamWatch
 
 _WARMUP_RETRY_SECONDS = 3
 

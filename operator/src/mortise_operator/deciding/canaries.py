@@ -6,9 +6,9 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from mortise_common.api.canary import Canary
-from mortise_operator.observed import Observed
-from mortise_operator.resources import digest
-from mortise_operator.status import CanaryState, Condition, seconds_since, timestamp
+from mortise_operator.api.resources import digest
+from mortise_operator.api.status import CanaryState, Condition, seconds_since, timestamp
+from mortise_operator.deciding.observed import Observed
 
 # The counts are looked at again and again, so an excess must be well beyond chance before it ends a canary.
 _STANDARD_ERRORS = 3

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from mortise_operator.status import Status
+from mortise_operator.api.status import Status
 
 
 class UpgradeGate:

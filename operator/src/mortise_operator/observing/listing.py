@@ -13,9 +13,9 @@ from mortise_common.kubernetes import (
     Object,
     Resource,
 )
-from mortise_operator.observed import Observed
-from mortise_operator.resources import AUTOSCALERS, CHILDREN, GROUPS, HELPER_LABEL, MANAGED, NODES, PODS
-from mortise_operator.workers import child_name
+from mortise_operator.api.resources import AUTOSCALERS, CHILDREN, GROUPS, HELPER_LABEL, MANAGED, NODES, PODS
+from mortise_operator.building.workers import child_name
+from mortise_operator.deciding.observed import Observed
 
 # Node autoscalers set these instead of cordoning a node.
 _DRAIN_TAINTS = ("karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler")

@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from mortise_operator.status import Status
+from mortise_operator.api.status import Status
 
 _RECONCILES = Counter("mortise_reconciles_total", "Reconciles of one model.", ["result"])
 RECONCILED, RECONCILE_FAILED = _RECONCILES.labels("ok"), _RECONCILES.labels("error")

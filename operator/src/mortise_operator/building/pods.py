@@ -7,10 +7,10 @@ from mortise_common.api.names import qualified
 from mortise_common.api.pod_settings import GPU
 from mortise_common.api.spec import ClaimedVolume, ModelDeploymentSpec, worker_environment
 from mortise_common.kubernetes import Object
-from mortise_operator import vllm, weights
-from mortise_operator.defaults import WorkerDefaults
-from mortise_operator.overlay import overlaid
-from mortise_operator.resources import GROUP_LABEL, TEMPLATE_LABEL, digest, helper_labels, selector, worker_labels
+from mortise_operator.api.resources import GROUP_LABEL, TEMPLATE_LABEL, digest, helper_labels, selector, worker_labels
+from mortise_operator.building import vllm, weights
+from mortise_operator.building.defaults import WorkerDefaults
+from mortise_operator.building.overlay import overlaid
 
 PORT = 50051
 

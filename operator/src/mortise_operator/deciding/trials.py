@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from mortise_common.kubernetes import Object
-from mortise_operator.conditions import UNPLACED, Fleet
-from mortise_operator.observed import Observed
-from mortise_operator.status import Condition, Trial, seconds_since, timestamp
-from mortise_operator.workers import WORKLOADS, Template
+from mortise_operator.api.status import Condition, Trial, seconds_since, timestamp
+from mortise_operator.building.workers import WORKLOADS, Template
+from mortise_operator.deciding.conditions import UNPLACED, Fleet
+from mortise_operator.deciding.observed import Observed
 
 # On the workload, for as long as the current template has not worked.
 LAST_GOOD_ANNOTATION = "mortise.dev/last-good-template"

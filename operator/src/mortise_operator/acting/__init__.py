@@ -1,0 +1,1 @@
+"""Writes to the cluster: children, statuses, Events and the teams' Secrets."""

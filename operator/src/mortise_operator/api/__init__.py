@@ -1,0 +1,1 @@
+"""What the operator has in the Kubernetes API: its CRD, the status, and the kinds and labels that it uses."""

@@ -1,0 +1,1 @@
+"""Builds a model's Kubernetes objects from its spec and the chart's defaults."""

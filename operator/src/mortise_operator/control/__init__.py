@@ -1,0 +1,1 @@
+"""The loops that observe, decide and act, and what they remember between passes."""

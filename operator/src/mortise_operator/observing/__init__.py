@@ -1,0 +1,1 @@
+"""Reads the cluster, and calls the gateways."""
