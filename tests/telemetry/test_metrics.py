@@ -7,8 +7,8 @@ import httpx
 import pytest
 from prometheus_client.metrics import MetricWrapperBase
 
-import mortise_operator.control.metrics
 from mortise_gateway.core import limits
+from mortise_operator.control import metrics as operator_metrics
 from tests.gateway.served.scripted import CUT, HANG
 from tests.support.processes import free_port, grpc_service
 from tests.support.server import CHAT, function, json_schema
@@ -172,9 +172,9 @@ def test_serve_shows_every_child_once(embedded):
 def test_the_manual_lists_every_metric_with_its_type_and_labels(embedded):
     Caller().chat(embedded, model="smol", guided_regex="[ab]")
     # No operator runs here, so its definitions are read. A family that has no series yet still has its labels' names.
-    defined = vars(mortise_operator.control.metrics).values()
+    defined = vars(operator_metrics).values()
     collectors = [
-        mortise_operator.control.metrics.MODELS,
+        operator_metrics.MODELS,
         *(each for each in defined if isinstance(each, MetricWrapperBase)),
     ]
     exposed = {

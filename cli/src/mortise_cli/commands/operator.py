@@ -6,14 +6,13 @@ import click
 
 from mortise_cli import flags
 from mortise_cli.flags import flag, needs_extra
-from mortise_common.errors import StartupError
 
 
 @click.command()
 @flag("--namespace", required=True, help="The namespace whose ModelDeployments it runs.")
 @flags.teams
 @flag("--gateway-address", help="HOST:PORT of the gateways' admin port. HOST resolves to every gateway.")
-@flag("--worker-defaults", help="JSON with the images and settings that all workers share, as the chart writes it.")
+@flag("--worker-defaults", required=True, help="JSON with what all workers share, as the chart writes it.")
 @flag(
     "--concurrent-trials",
     type=click.IntRange(min=1),
@@ -32,7 +31,7 @@ def operator(
     namespace: str,
     teams: tuple[str, ...],
     gateway_address: str | None,
-    worker_defaults: str | None,
+    worker_defaults: str,
     concurrent_trials: int,
     lease: str | None,
     health_port: int,
@@ -41,33 +40,24 @@ def operator(
 ) -> None:
     """Run the Kubernetes operator. The Helm chart starts it."""
     with needs_extra("operator"):
-        from mortise_common.kubernetes import KubernetesClient, KubernetesError
+        from mortise_common.kubernetes import KubernetesClient
         from mortise_operator import hooks, service
         from mortise_operator.building.defaults import WorkerDefaults
 
     process.start("operator")
-    if not hook and not (gateway_address and worker_defaults):
-        raise click.UsageError("--gateway-address and --worker-defaults are required")
     try:
-        defaults = WorkerDefaults.model_validate_json(worker_defaults or '{"image": "", "cudaImage": ""}')
+        defaults = WorkerDefaults.model_validate_json(worker_defaults)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--worker-defaults") from None
+    if hook:
+        asyncio.run(hooks.run_hook(hook, KubernetesClient.in_cluster(namespace), teams, defaults))
+        return
+    if not gateway_address:
+        raise click.UsageError("Give either --gateway-address or --hook.")
+    settings = service.Settings(namespace, teams, gateway_address, health_port, concurrent_trials, lease)
 
-    async def run_hook() -> None:
-        client = KubernetesClient.in_cluster(namespace)
-        try:
-            if hook == "apply-crd":
-                await hooks.apply_crd(client)
-            elif hook == "await-operator":
-                await hooks.await_operator(client, teams, defaults.release)
-            else:
-                await hooks.remove_workers(client, teams, defaults.team_secret)
-        except KubernetesError as error:
-            raise StartupError(f"{hook} failed: {error}") from None
-
-    async def run_operator() -> None:
-        settings = service.Settings(namespace, teams, gateway_address or "", health_port, concurrent_trials, lease)
+    async def monitored() -> None:
         async with process.monitor("operator", f"0.0.0.0:{health_port}"):
             await service.serve(settings, defaults)
 
-    asyncio.run(run_hook() if hook else run_operator())
+    asyncio.run(monitored())

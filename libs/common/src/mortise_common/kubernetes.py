@@ -23,7 +23,7 @@ WAKE_ANNOTATION = "mortise.dev/wake"
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TIMEOUT_SECONDS = 10
-# Or the API server would drop a misspelt field of a podTemplate with only a warning.
+# By default the API server drops a misspelt field of a podTemplate, with only a warning.
 _STRICT = {"fieldValidation": "Strict"}
 
 
@@ -36,6 +36,7 @@ class Resource:
 
 
 MODEL_DEPLOYMENTS = Resource("mortise.dev/v1alpha1", "ModelDeployment", "modeldeployments")
+SECRETS = Resource("v1", "Secret", "secrets")
 
 
 class KubernetesError(MortiseError):
@@ -44,6 +45,10 @@ class KubernetesError(MortiseError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+class NotFoundError(KubernetesError):
+    """The object, its kind or its namespace does not exist."""
 
 
 class KubernetesClient:
@@ -82,6 +87,8 @@ class KubernetesClient:
         return await self._call("PUT", self._path(resource, body["metadata"]["name"]), body, params=_STRICT)
 
     async def delete(self, resource: Resource, name: str) -> None:
+        if not name:  # the path would be that of the whole collection
+            raise KubernetesError(f"cannot delete a {resource.kind} that has no name")
         # By default, a Job's pods would stay.
         await self._call("DELETE", self._path(resource, name), params={"propagationPolicy": "Background"})
 
@@ -150,7 +157,8 @@ async def _check(response: httpx.Response) -> None:
         message = response.json()["message"]
     except (ValueError, KeyError, TypeError):
         message = f"the API server answered {response.status_code}"
-    raise KubernetesError(message, response.status_code)
+    kind = NotFoundError if response.status_code == httpx.codes.NOT_FOUND else KubernetesError
+    raise kind(message, response.status_code)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from mortise_common.kubernetes import (
     MODEL_LABEL,
     KubernetesClient,
     KubernetesError,
+    NotFoundError,
     Object,
     Resource,
 )
@@ -55,9 +56,10 @@ class Children:
                 raise ChildRefusedError(str(error)) from error
             raise
         self._written[resource] = desired, _essence(result)
-        if desired == last_desired:
-            return "Restored" if not live or _essence(live) != _essence(result) else None
-        return None if live else "Created"
+        if desired != last_desired:
+            return None if live else "Created"
+        was_tampered_with = not live or _essence(live) != _essence(result)
+        return "Restored" if was_tampered_with else None
 
     async def remove(self, resource: Resource, live: Object) -> None:
         self._written.pop(resource, None)
@@ -68,10 +70,8 @@ class Children:
         name = desired["metadata"]["name"]
         try:
             found = await self._client.get(resource, name)
-        except KubernetesError as error:
-            if error.status == 404:
-                return None
-            raise
+        except NotFoundError:
+            return None
         model = desired["metadata"]["labels"][MODEL_LABEL]
         owners = {(owner["kind"], owner["name"]) for owner in found["metadata"].get("ownerReferences", [])}
         if (MODEL_DEPLOYMENTS.kind, model) not in owners:
@@ -80,6 +80,7 @@ class Children:
 
 
 def _essence(child: Object) -> object:
+    """Returns the parts of a child that the operator puts right when someone edits them."""
     return child["spec"], child["metadata"].get("labels"), child["metadata"].get("ownerReferences")
 
 
@@ -92,7 +93,8 @@ def _replacement(desired: Object, live: Object, last_desired: Object | None) -> 
         others = {name: value for name, value in live["metadata"].get(marks, {}).items() if name not in ours}
         metadata[marks] = others | desired["metadata"].get(marks, {})
     spec = desired["spec"]
-    if restarted := live["spec"].get("template", {}).get("metadata", {}).get("annotations", {}).get(_RESTARTED_AT):
+    pod_annotations = live["spec"].get("template", {}).get("metadata", {}).get("annotations", {})
+    if restarted := pod_annotations.get(_RESTARTED_AT):
         marked = dict(spec["template"]["metadata"])
         marked["annotations"] = marked.get("annotations", {}) | {_RESTARTED_AT: restarted}
         spec = spec | {"template": spec["template"] | {"metadata": marked}}

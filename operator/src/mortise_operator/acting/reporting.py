@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, KubernetesClient, KubernetesError, Object
 from mortise_operator.api.resources import EVENTS, OPERATOR_NAME
-from mortise_operator.api.status import Status, timestamp
+from mortise_operator.api.status import Condition, Status, timestamp
 from mortise_operator.building.workers import reference_to
 
 logger = logging.getLogger(__name__)
@@ -48,6 +48,15 @@ async def publish_status(client: KubernetesClient, model: Object, status: Status
     await client.patch(MODEL_DEPLOYMENTS, model["metadata"]["name"], patch, kind="json", part="status")
     for event in events_between(before, status):
         await record(client, model, event)
+
+
+async def publish_out_of_service(
+    client: KubernetesClient, model: Object, reason: str, message: str, **fields: object
+) -> None:
+    """Marks a model that gets no plan as neither ready nor available. `fields` are more changes to its status."""
+    conditions = [Condition.of(type, False, reason, message) for type in ("Ready", "Available")]
+    generation, now = model["metadata"]["generation"], datetime.now(UTC)
+    await publish_status(client, model, Status.of(model).followed_by(conditions, generation, now, outage="", **fields))
 
 
 async def record(client: KubernetesClient, model: Object, event: Event) -> None:

@@ -3,9 +3,9 @@
 import base64
 import time
 
-from mortise_common.kubernetes import KubernetesClient
+from mortise_common.kubernetes import SECRETS, KubernetesClient
 from mortise_common.runtime import credentials
-from mortise_operator.api.resources import MANAGED_BY_LABEL, OPERATOR_NAME, SECRETS
+from mortise_operator.api.resources import MANAGED_BY_LABEL, OPERATOR_NAME
 
 _REWRITE_SECONDS = 60
 

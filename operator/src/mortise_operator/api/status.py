@@ -126,10 +126,6 @@ class Status(Manifest):
             )
         return self.model_copy(update={"conditions": stamped, "observed_generation": generation, **fields})
 
-    def out_of_service(self, reason: str, message: str, generation: int, now: datetime, **fields: object) -> Self:
-        conditions = (Condition.of(type, False, reason, message) for type in ("Ready", "Available"))
-        return self.followed_by(conditions, generation, now, outage="", **fields)
-
 
 def seconds_since(stamp: str, now: datetime) -> float:
     return (now - datetime.fromisoformat(stamp)).total_seconds()

@@ -10,13 +10,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 
 from mortise_common.api.names import Claim, claims, qualified
 from mortise_common.api.spec import ModelDeployment
 from mortise_common.kubernetes import KubernetesClient, KubernetesError, Object
 from mortise_common.runtime.throttle import Throttle
-from mortise_operator.acting.reporting import publish_status
+from mortise_operator.acting.reporting import publish_out_of_service
 from mortise_operator.acting.teams import TeamSecrets
 from mortise_operator.api.status import Status
 from mortise_operator.building.defaults import WorkerDefaults
@@ -157,9 +156,8 @@ class Controller:
                 metrics.RECONCILED.inc()
 
     async def _refuse(self, team: str, model: Object, error: Exception) -> None:
-        generation, now, release = model["metadata"]["generation"], datetime.now(UTC), self._defaults.release
-        status = Status.of(model).out_of_service("InvalidSpec", str(error), generation, now, release=release)
-        await publish_status(self._client.of_team(team), model, status)
+        client = self._client.of_team(team)
+        await publish_out_of_service(client, model, "InvalidSpec", str(error), release=self._defaults.release)
 
     def _reconciler(self, seen: Observed) -> Reconciler:
         key = seen.team, seen.model["metadata"]["uid"]

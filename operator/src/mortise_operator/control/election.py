@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from mortise_common.kubernetes import KubernetesClient, KubernetesError, Object
+from mortise_common.kubernetes import KubernetesClient, KubernetesError, NotFoundError, Object
 from mortise_operator.api.resources import LEASES
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _LEASE_SECONDS = 15
 
 
 class Election:
-    """Each operator times the Lease on its own clock, so the clocks need not agree."""
+    """One operator's bid for the Lease. Each operator times it on its own clock, so the clocks need not agree."""
 
     def __init__(self, client: KubernetesClient, name: str, identity: str) -> None:
         self._client = client
@@ -69,11 +69,8 @@ class Election:
                 await self._write("")
 
     async def _read(self) -> Object:
-        try:
+        with suppress(NotFoundError):
             return await self._client.get(LEASES, self._name)
-        except KubernetesError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
         empty = {"apiVersion": LEASES.api_version, "kind": LEASES.kind, "metadata": {"name": self._name}, "spec": {}}
         return await self._client.create(LEASES, empty)
 

@@ -10,6 +10,7 @@ from mortise_common.kubernetes import (
     MODEL_LABEL,
     KubernetesClient,
     KubernetesError,
+    NotFoundError,
     Object,
     Resource,
 )
@@ -36,8 +37,8 @@ class Listing:
         for kind, selector in selectors.items():
             try:
                 objects[kind] = (await client.list(kind, selector))["items"]
-            except KubernetesError as error:
-                if (kind, error.status) != (GROUPS, HTTPStatus.NOT_FOUND):
+            except NotFoundError:
+                if kind != GROUPS:
                     raise
         return cls(team, client, objects)
 
@@ -75,12 +76,12 @@ class Listing:
         for name in {pod["spec"]["nodeName"] for pod in pods if pod["spec"].get("nodeName")}:
             try:
                 node = (await self.client.get(NODES, name))["spec"]
+            except NotFoundError:
+                continue
             except KubernetesError as error:
                 if error.status == HTTPStatus.FORBIDDEN:
                     return None
-                if error.status != HTTPStatus.NOT_FOUND:
-                    raise
-                continue
+                raise
             if node.get("unschedulable") or any(taint["key"] in _DRAIN_TAINTS for taint in node.get("taints", [])):
                 drained.add(name)
         return drained
