@@ -42,9 +42,9 @@ class Settings:
 async def serve(settings: Settings, defaults: WorkerDefaults) -> None:
     client = KubernetesClient.in_cluster(settings.namespace)
     scope = Scope(settings.teams, settings.concurrent_trials)
-    if election := settings.lease and Election(
-        client, settings.lease, os.environ.get("POD_ID") or socket.gethostname()
-    ):
+    election = None
+    if settings.lease:
+        election = Election(client, settings.lease, os.environ.get("POD_ID") or socket.gethostname())
         scope = replace(scope, leads=election.leads)
     # The operator ends if any of these fails, so that Kubernetes restarts it whole.
     async with admin_client() as http, asyncio.TaskGroup() as tasks:
@@ -53,8 +53,9 @@ async def serve(settings: Settings, defaults: WorkerDefaults) -> None:
             tasks.create_task(controller.reconcile_for_ever()),
             tasks.create_task(controller.follow_load_for_ever()),
             tasks.create_task(_become_ready(controller.gate)),
-            *([tasks.create_task(election.run(controller.request_pass))] if election else []),
         ]
+        if election:
+            loops.append(tasks.create_task(election.run(controller.request_pass)))
         await kopf.operator(
             registry=_registry(controller),
             settings=_kopf_settings(),

@@ -27,20 +27,22 @@ def overlaid(template: Object, overlay: Object, engine: str) -> Object:
     changes = overlay.get("spec") or {}
     pod = _merged(template["spec"], {field: each for field, each in changes.items() if field not in _CONTAINER_LISTS})
     containers = pod["containers"] = list(pod["containers"])
-    first = pod["initContainers"] = list(pod.get("initContainers", []))
-    added_first = 0
+    init_containers = pod["initContainers"] = list(pod.get("initContainers", []))
+    added_inits = 0
     for kind in _CONTAINER_LISTS:
         for change in _items(changes, kind):
             name = engine if change.get("name") == "worker" else change.get("name")
-            if holder := next((each for each in (containers, first) if name in _names(each)), None):
+            if holder := next((each for each in (containers, init_containers) if name in _names(each)), None):
                 place = _names(holder).index(name)
                 holder[place] = _merged(holder[place], change | {"name": name})
-            elif name not in _OUR_CONTAINERS and kind == "containers":
+            elif name in _OUR_CONTAINERS:
+                continue
+            elif kind == "containers":
                 containers.append(change)
-            elif name not in _OUR_CONTAINERS:
-                first.insert(added_first, change)  # before ours, as it may prepare what they read
-                added_first += 1
-    if not first:
+            else:
+                init_containers.insert(added_inits, change)  # before ours, as it may prepare what they read
+                added_inits += 1
+    if not init_containers:
         del pod["initContainers"]
     return {"metadata": _merged(template["metadata"], overlay.get("metadata") or {}), "spec": pod}
 

@@ -69,7 +69,7 @@ def worker_template(metadata: Object, spec: ModelDeploymentSpec, defaults: Worke
     else:
         worker["resources"] = _resources(spec, defaults)
     labels = worker_labels(name) | ({GROUP_LABEL: "true"} if spec.nodes > 1 else {})
-    template = _finished(pod, metadata, spec, defaults, labels, "vllm" if spec.engine == "vllm" else "worker")
+    template = _with_overlays(pod, metadata, spec, defaults, labels, "vllm" if spec.engine == "vllm" else "worker")
     template["metadata"]["labels"][TEMPLATE_LABEL] = digest(template)
     return template
 
@@ -83,27 +83,25 @@ def follower_template(name: str, leader: Object) -> Object:
     waiting = {field: server[field] for field in ("image", "imagePullPolicy", "securityContext", "resources")}
     waiting |= {"name": "await-leader", "command": vllm.await_leader()}
     kept = {label: value for label, value in leader["metadata"]["labels"].items() if label not in selector(name)}
-    return {
-        "metadata": leader["metadata"] | {"labels": kept | helper_labels(name, "follower")},
-        "spec": pod
-        | {
-            "initContainers": [*(each for each in pod["initContainers"] if each is not server), waiting],
-            "containers": [follower, *(each for each in pod["containers"] if each["name"] != "sidecar")],
-        },
+    containers = {
+        "initContainers": [*(each for each in pod["initContainers"] if each is not server), waiting],
+        "containers": [follower, *(each for each in pod["containers"] if each["name"] != "sidecar")],
     }
+    labels = kept | helper_labels(name, "follower")
+    return {"metadata": leader["metadata"] | {"labels": labels}, "spec": pod | containers}
 
 
 def prefetch_template(metadata: Object, spec: ModelDeploymentSpec, defaults: WorkerDefaults) -> Object:
     """Returns the template of the Job that fills the cache. It runs where the workers may, and takes no GPU."""
     pod = _pod(spec, defaults) | {"containers": _fetchers(spec, defaults)}
-    template = _finished(pod, metadata, spec, defaults, helper_labels(metadata["name"], "prefetch"), "worker")
+    template = _with_overlays(pod, metadata, spec, defaults, helper_labels(metadata["name"], "prefetch"), "worker")
     # Another container would keep the Job from ending.
     containers = [each for each in template["spec"]["containers"] if each["name"] == "fetch"]
     template["spec"] |= {"containers": containers, "restartPolicy": "OnFailure", "resourceClaims": []}
     return template
 
 
-def _finished(
+def _with_overlays(
     pod: Object, metadata: Object, spec: ModelDeploymentSpec, defaults: WorkerDefaults, own: Object, engine: str
 ) -> Object:
     """Gives a pod its labels and the overlays. Neither of those can change the labels by which it is found."""
@@ -128,11 +126,10 @@ def _pod(spec: ModelDeploymentSpec, defaults: WorkerDefaults) -> Object:
 
 
 def _container(name: str, spec: ModelDeploymentSpec, defaults: WorkerDefaults, values: Mapping[str, str]) -> Object:
-    """Returns what all of a model's containers have. The image is ours, and the resources are a helper's."""
-    for_our_worker = defaults.cuda_image if _has_gpu(spec) else defaults.image
+    """Returns what all of a model's containers have. It has our image, and the sidecar's small resources."""
     container = {
         "name": name,
-        "image": spec.image or (defaults.sidecar_image if spec.engine == "vllm" else for_our_worker),
+        "image": spec.image or _our_image(spec, defaults),
         "imagePullPolicy": defaults.image_pull_policy,
         "env": _environment(spec, defaults.env, values),
         "resources": defaults.sidecar_resources,
@@ -141,6 +138,12 @@ def _container(name: str, spec: ModelDeploymentSpec, defaults: WorkerDefaults, v
         "terminationMessagePolicy": "FallbackToLogsOnError",  # its last line says why it could not start
     }
     return container | ({"envFrom": [{"secretRef": {"name": spec.storage_secret}}]} if spec.storage_secret else {})
+
+
+def _our_image(spec: ModelDeploymentSpec, defaults: WorkerDefaults) -> str:
+    if spec.engine == "vllm":
+        return defaults.sidecar_image
+    return defaults.cuda_image if _has_gpu(spec) else defaults.image
 
 
 def _fetchers(spec: ModelDeploymentSpec, defaults: WorkerDefaults) -> list[Object]:

@@ -52,7 +52,7 @@ def arguments(spec: ModelDeploymentSpec, image: str, port: int = PORT) -> list[s
         "quantization": settings.quantization,
     }
     words = [word for name, value in flags.items() if value is not None for word in (f"--{name}", str(value))]
-    words += _FOR_IMAGES if _is_recent(image) else ()
+    words += _FOR_IMAGES if _takes_images(image) else ()
     words += () if spec.adapters is None else _FOR_ADAPTERS
     return [weights.location(spec), *words, "--disable-uvicorn-access-log", *settings.args]
 
@@ -68,7 +68,7 @@ def group_arguments(nodes: int) -> list[str]:
 def environment(spec: ModelDeploymentSpec) -> dict[str, str]:
     values = {
         # The image expects to run as root. Compiled kernels go under HOME, and torch asks for the user's name.
-        "HOME": "/cache",
+        "HOME": weights.CACHE,
         "USER": "mortise",
         # Its processes talk to each other without a key.
         "VLLM_HOST_IP": "127.0.0.1" if spec.nodes == 1 else None,
@@ -101,7 +101,7 @@ while True:
     return ["python3", "-I", "-S", "-c", script]
 
 
-def _is_recent(image: str) -> bool:
+def _takes_images(image: str) -> bool:
     """Whether the image's tag shows a version that has the flags for images. An older vLLM would not start."""
     version = re.search(r":v?(\d+)\.(\d+)[^/]*$", image)
     return version is not None and (int(version[1]), int(version[2])) >= _FIRST_FOR_IMAGES

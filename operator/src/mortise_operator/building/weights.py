@@ -14,11 +14,10 @@ def image_of(spec: ModelDeploymentSpec) -> str | None:
 
 
 def fetched_to(spec: ModelDeploymentSpec) -> str | None:
-    """Returns the link that `mortise fetch` makes before the engine starts, if it is to."""
+    """Returns the link that `mortise fetch` makes before the engine starts, or None if it does not run."""
     if spec.prefetch:
-        return (
-            f"{CACHE}/models/{digest([spec.model, spec.revision, spec.cache_volume and spec.cache_volume.to_wire()])}"
-        )
+        volume = spec.cache_volume.to_wire() if spec.cache_volume else None
+        return f"{CACHE}/models/{digest([spec.model, spec.revision, volume])}"
     # vLLM reads S3 only with packages that its image may lack.
     return "/tmp/model" if spec.engine == "vllm" and spec.model.startswith("s3://") else None
 

@@ -36,9 +36,8 @@ class Template:
         if spec.nodes == 1:
             return cls(worker)
         group = {"size": spec.nodes, "restartPolicy": "RecreateGroupOnPodRestart"}
-        return cls(
-            group | {"leaderTemplate": worker, "workerTemplate": pods.follower_template(metadata["name"], worker)}
-        )
+        follower = pods.follower_template(metadata["name"], worker)
+        return cls(group | {"leaderTemplate": worker, "workerTemplate": follower})
 
     @property
     def kind(self) -> Resource:
@@ -64,11 +63,12 @@ def children(
 ) -> dict[Resource, Object]:
     """Returns the workload, Service and budget. With `protected`, no eviction may leave fewer workers than that."""
     name, surge = metadata["name"], spec.rollout.max_surge
+    workers = {"matchLabels": selector(name)}
     # A worker goes only once its successor is ready, unless it must first give up its place.
     rolling = {"maxSurge": surge, "maxUnavailable": 0 if surge else 1}
     workloads: dict[Resource, Object] = {
         DEPLOYMENTS: {
-            "selector": {"matchLabels": selector(name)},
+            "selector": workers,
             "revisionHistoryLimit": 2,
             "strategy": {"type": "RollingUpdate", "rollingUpdate": rolling},
         },
@@ -82,8 +82,7 @@ def children(
     specs: dict[Resource, Object] = {
         template.kind: workloads[template.kind] | {"replicas": replicas, WORKLOADS[template.kind]: template.body},
         SERVICES: {"clusterIP": "None", "selector": selector(name), "ports": [{"name": "grpc", "port": pods.PORT}]},
-        DISRUPTION_BUDGETS: budget
-        | {"selector": {"matchLabels": selector(name)}, "unhealthyPodEvictionPolicy": "AlwaysAllow"},
+        DISRUPTION_BUDGETS: budget | {"selector": workers, "unhealthyPodEvictionPolicy": "AlwaysAllow"},
     }
     return {kind: _child(kind, child_name(name, kind), metadata, body) for kind, body in specs.items()}
 

@@ -83,8 +83,8 @@ class Controller:
 
     async def follow_load_for_ever(self) -> None:
         while True:
-            before, load = self._load, await self._gateways.load()
-            self._load = load
+            before = self._load
+            load = self._load = await self._gateways.load()
             if not before or (before.adapters, before.same_protocol) != (load.adapters, load.same_protocol):
                 self.request_pass()
             for reconciler in self._reconcilers.values():
@@ -95,7 +95,7 @@ class Controller:
         listings = [await Listing.read(self._client, ""), *await self._list_teams()]
         statuses = _statuses(listings)
         self.gate.look_at(statuses)
-        if not self._scope.leads():
+        if not self._scope.leads():  # a standby has no models, so its reconcilers and its series go
             listings, statuses = [], {}
         metrics.MODELS.show(statuses)
         listed = {(listing.team, model["metadata"]["uid"]) for listing in listings for model in listing.models}
@@ -130,17 +130,17 @@ class Controller:
                         await self._refuse(listing.team, model, error)
                     else:
                         observed.append(await listing.observe(model, spec))
-        observed.sort(key=lambda seen: (seen.model["metadata"]["creationTimestamp"], seen.claimant.name))
+        observed.sort(key=lambda seen: (seen.model["metadata"]["creationTimestamp"], seen.qualified_name))
         settled = claims(seen.claimant for seen in observed)
-        peers = {seen.claimant.name: _as_peer(seen, statuses) for seen in observed}
+        peers = {seen.qualified_name: _as_peer(seen, statuses) for seen in observed}
 
         for seen in observed:
             if not self._scope.leads():
                 return
-            name = seen.claimant.name
+            name = seen.qualified_name
             trying = sum(bool(status.trial and not status.trial.failed) for status in statuses.values())
-            adapters = self._load and self._load.adapters
-            whole = replace(
+            adapters = self._load.adapters if self._load else None
+            among_others = replace(
                 seen,
                 claims=settled,
                 peers=[peers[other] for other in _sharing_with(name, settled)],
@@ -150,7 +150,7 @@ class Controller:
             )
             with _isolated(seen.team, seen.model):
                 try:
-                    statuses[name] = await self._reconciler(seen).reconcile(whole)
+                    statuses[name] = await self._reconciler(seen).reconcile(among_others)
                 except OverlayError as error:
                     await self._refuse(seen.team, seen.model, error)
                 metrics.RECONCILED.inc()
@@ -196,8 +196,8 @@ def _statuses(listings: list[Listing]) -> dict[str, Status]:
 
 
 def _as_peer(seen: Observed, statuses: Mapping[str, Status]) -> Peer:
-    canary = statuses.get(seen.claimant.name, Status()).canary
-    return Peer(seen.claimant.name, seen.spec.weight or 0, promoted=bool(canary and canary.phase == "Promoted"))
+    canary = statuses.get(seen.qualified_name, Status()).canary
+    return Peer(seen.qualified_name, seen.spec.weight or 0, promoted=bool(canary and canary.phase == "Promoted"))
 
 
 def _sharing_with(name: str, settled: Mapping[str, Claim]) -> list[str]:

@@ -73,7 +73,7 @@ class Reconciler:
         if not (seen := self._seen):
             return
         if self._autoscaler and (settings := seen.spec.autoscaling):
-            in_flight = load.in_flight[seen.claimant.name]
+            in_flight = load.in_flight[seen.qualified_name]
             self._autoscaler.observe(in_flight, settings, time.monotonic(), complete=load.complete)
             if self._recommend(seen) != self._demand:
                 self._request_pass()
@@ -90,12 +90,11 @@ class Reconciler:
             self._watch.close()
 
     def _watch_upstream(self, seen: Observed) -> UpstreamWatch | None:
-        generation = seen.model["metadata"]["generation"]
-        if self._watch and self._watch.generation != generation:
+        if self._watch and self._watch.generation != seen.generation:
             self._watch.close()
             self._watch = None
         if seen.spec.upstream and not self._watch:
-            self._watch = UpstreamWatch(self._gateways, seen.claimant.name, generation, self._request_pass)
+            self._watch = UpstreamWatch(self._gateways, seen.qualified_name, seen.generation, self._request_pass)
         return self._watch
 
     def _recommend(self, seen: Observed) -> int:
@@ -123,5 +122,5 @@ class Reconciler:
     async def _warm_up(self, seen: Observed, digest: str) -> None:
         if self._warmup and self._warmup.digest == digest:
             await asyncio.sleep(_WARMUP_RETRY_SECONDS)
-        self._warmup = await self._gateways.warm_up(seen.claimant.name, seen.spec.warmup, digest)
+        self._warmup = await self._gateways.warm_up(seen.qualified_name, seen.spec.warmup, digest)
         self._request_pass()

@@ -18,11 +18,11 @@ class Autoscaler:
         self._samples: deque[tuple[float, int]] = deque()
         self._last_needed = {replicas: now}
         self._wake = wake
-        self._blind = True
+        self._knows_the_load = False
 
     def observe(self, in_flight: int, settings: Autoscaling, now: float, *, complete: bool) -> None:
         """Takes a sample of the load. `complete` is false if some gateway did not answer, so the load may be higher."""
-        self._blind = not complete
+        self._knows_the_load = complete
         self._samples.append((now, in_flight))
         while self._samples[0][0] < now - _AVERAGING_SECONDS:
             self._samples.popleft()
@@ -40,4 +40,6 @@ class Autoscaler:
     def recommend(self, current: int, settings: Autoscaling, now: float) -> int:
         window = max(settings.scale_down_delay_seconds, _AVERAGING_SECONDS)
         recent = [replicas for replicas, when in self._last_needed.items() if now - when <= window]
-        return min(max(settings.min_replicas, current if self._blind else 0, *recent), settings.max_replicas)
+        if not self._knows_the_load:
+            recent.append(current)
+        return min(max([settings.min_replicas, *recent]), settings.max_replicas)

@@ -12,7 +12,7 @@ from mortise_operator.deciding.observed import Observed
 
 # The counts are looked at again and again, so an excess must be well beyond chance before it ends a canary.
 _STANDARD_ERRORS = 3
-# To scale a model is not to change it.
+# A change to these only scales the model, so its canary does not begin again.
 _NOT_JUDGED = ("replicas", "autoscaling", "rollout")
 
 
@@ -50,7 +50,7 @@ def advance(seen: Observed, now: datetime) -> Progress:
 
     if not state or state.spec != judged:
         return moved("Progressing", _first_percent(seen))
-    own = seen.outcomes.get(seen.claimant.name, Counter())
+    own = seen.outcomes.get(seen.qualified_name, Counter())
     others = sum((seen.outcomes.get(peer.name, Counter()) for peer in seen.peers), Counter[str]())
     if min(own.total(), others.total()) >= settings.min_requests:
         excesses = _excesses(own, others, settings)

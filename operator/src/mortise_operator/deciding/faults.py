@@ -82,9 +82,8 @@ def _pod_fault(pod: Object) -> Fault | None:
             return Fault(reason, waiting.get("message", waiting["reason"]))
         # The last exit stands while the next attempt loads, or the reason would flicker with each restart.
         if ending := _last_exit(container):
-            return (
-                _vllm_fault(ending) if container.get("name") == "vllm" else _exit_fault(ending, container.get("name"))
-            )
+            name = container.get("name")
+            return _vllm_fault(ending) if name == "vllm" else _exit_fault(ending, name)
     return None
 
 
@@ -116,8 +115,8 @@ def _exit_fault(ending: Object, container: str | None = None) -> Fault:
     if ending.get("reason") == "OOMKilled":
         return Fault("OutOfMemory", f"{who} was killed for its memory: raise resources.limits.memory")
     lines = ending.get("message", "").strip().splitlines()
-    said = [line.removeprefix("mortise: ") for line in lines if line.startswith("mortise: ")]
+    ours = [line.removeprefix("mortise: ") for line in lines if line.startswith("mortise: ")]
+    last_words = (ours or lines)[-1:]
     if reason := _BY_EXIT_STATUS.get(ending["exitCode"]):
-        return Fault(reason, "".join((said or lines)[-1:]))
-    message = ": ".join([f"{who} exited with status {ending['exitCode']}", *(said or lines)[-1:]])
-    return Fault("WorkerCrashed", message)
+        return Fault(reason, "".join(last_words))
+    return Fault("WorkerCrashed", ": ".join([f"{who} exited with status {ending['exitCode']}", *last_words]))

@@ -23,7 +23,7 @@ def name_conditions(seen: Observed) -> Iterator[Condition]:
 def adapter_statuses(seen: Observed, *, has_workers: bool) -> list[AdapterStatus] | None:
     if seen.spec.adapters is None:
         return None
-    if seen.adapters is None and seen.status.observed_generation == seen.model["metadata"]["generation"]:
+    if seen.adapters is None and seen.status.observed_generation == seen.generation:
         return seen.status.adapters  # a restart of the operator does not make them flicker
     return [_adapter_status(seen, adapter, has_workers) for adapter in seen.spec.adapters]
 
@@ -38,7 +38,7 @@ def adapted(adapters: list[AdapterStatus]) -> Condition:
 
 def _adapter_status(seen: Observed, adapter: Adapter, has_workers: bool) -> AdapterStatus:
     report, claim = (seen.adapters or {}).get(adapter.key), seen.claims.get(qualified(seen.team, adapter.name))
-    if claim and (claim.adapter != adapter.key or seen.claimant.name not in claim.models):
+    if claim and (claim.adapter != adapter.key or seen.qualified_name not in claim.models):
         return AdapterStatus(name=adapter.name, state="Failed", message=f"the name leads to {claim.models[0]}")
     if not has_workers:
         return AdapterStatus(name=adapter.name, state="Pending")
@@ -50,4 +50,4 @@ def _adapter_status(seen: Observed, adapter: Adapter, has_workers: bool) -> Adap
 
 def _taken(seen: Observed, alias: str) -> str | None:
     claim = seen.claims.get(qualified(seen.team, alias))
-    return f"{alias} leads to {claim.models[0]}" if claim and seen.claimant.name not in claim.models else None
+    return f"{alias} leads to {claim.models[0]}" if claim and seen.qualified_name not in claim.models else None

@@ -53,9 +53,17 @@ class Observed:
         return str(self.model["metadata"]["name"])
 
     @property
+    def qualified_name(self) -> str:
+        """The name that clients and gateways have for the model."""
+        return qualified(self.team, self.name)
+
+    @property
+    def generation(self) -> int:
+        return int(self.model["metadata"]["generation"])
+
+    @property
     def claimant(self) -> Claimant:
-        """The model under the name that clients and gateways have for it."""
-        return Claimant(qualified(self.team, self.name), self.team, self.spec)
+        return Claimant(self.qualified_name, self.team, self.spec)
 
     @cached_property
     def status(self) -> Status:

@@ -47,8 +47,10 @@ def plan(seen: Observed, defaults: WorkerDefaults, demand: int, warmup: WarmupOu
     job = _prefetch_job(seen, defaults)
     if unmet := _unmet_need(seen, current, prefetching=job is not None):
         choice = trials.Choice(good or current, obstacle=unmet)
+    elif good:
+        choice = trials.choose(seen, current, good, demand, now)
     else:
-        choice = trials.choose(seen, current, good, demand, now) if good else trials.Choice(current)
+        choice = trials.Choice(current)
 
     # With an obstacle, all below is about the last good template. If there is none, no worker runs.
     template, stands_in = choice.template, choice.template is good
@@ -58,14 +60,16 @@ def plan(seen: Observed, defaults: WorkerDefaults, demand: int, warmup: WarmupOu
     warm = warmup_outcome(spec, current.version, before, warmup)
     # Asleep counts as Ready, so a model may not sleep until this spec has been seen to work and is warm.
     proving = not (choice.obstacle or (verified and warm.settled))
-    desired, scaled_by = _replicas(seen, template, max(demand, int(proving)))
+    desired, scaled_by = _replicas(seen, template, max(demand, 1) if proving else demand)
     if choice.obstacle and not verified:
         desired = 0
     protected = _protected(seen, desired)
     successors = _successors(seen) if protected else 0
 
     running = conditions.ready(spec, fleet, desired, verified=verified)
-    ready = Condition.of("Ready", False, "ChildRefused", seen.refusal) if seen.refusal else choice.obstacle or running
+    ready = choice.obstacle or running
+    if seen.refusal:
+        ready = Condition.of("Ready", False, "ChildRefused", seen.refusal)
     available = conditions.available(fleet, running if choice.obstacle and verified else ready)
     status = status_with(
         seen,
@@ -90,12 +94,15 @@ def plan(seen: Observed, defaults: WorkerDefaults, demand: int, warmup: WarmupOu
         children[template.kind]["metadata"]["annotations"] = {trials.LAST_GOOD_ANNOTATION: json.dumps(good.body)}
     if not seen.has_group_crd:
         children.pop(GROUPS, None)
+    if job:
+        children[JOBS] = job
+    # Old workers would have the grammars compiled for their own tokenizer.
+    only_new_workers = not stands_in and 0 < fleet.updated_ready == fleet.ready
     unset = spec.replicas is None and spec.autoscaling is None
     return Plan(
-        children=children | ({JOBS: job} if job else {}),
+        children=children,
         status=status,
-        # Old workers would have the grammars compiled for their own tokenizer.
-        warm_up=warm.digest if not (warm.settled or stands_in) and 0 < fleet.updated_ready == fleet.ready else None,
+        warm_up=warm.digest if only_new_workers and not warm.settled else None,
         seed_replicas=desired if unset and _scaler_of(seen, MODEL_DEPLOYMENTS, seen.name) else None,
         proving=proving,
     )
@@ -108,7 +115,7 @@ def status_with(seen: Observed, verdicts: Sequence[Condition], now: datetime, **
     more = [*naming.name_conditions(seen), canary.condition, None if adapters is None else naming.adapted(adapters)]
     return Status(conditions=seen.status.conditions).followed_by(
         [*verdicts, *filter(None, more)],
-        seen.model["metadata"]["generation"],
+        seen.generation,
         now,
         canary=canary.state,
         adapters=adapters,
@@ -151,6 +158,7 @@ def _drain_condition(seen: Observed, protected: int | None) -> Iterator[Conditio
 
 
 def _successors(seen: Observed) -> int:
+    """Returns how many more workers to start, for those on nodes that are being drained."""
     nodes = [pod["spec"].get("nodeName") for pod in seen.pods if conditions.is_living(pod)]
     return min(sum(node in (seen.drained_nodes or ()) for node in nodes), max(1, seen.spec.rollout.max_surge))
 
@@ -178,6 +186,7 @@ def _scaler_of(seen: Observed, resource: Resource, name: str) -> str | None:
 def warmup_outcome(
     spec: ModelDeploymentSpec, version: str, before: Status, latest: WarmupOutcome | None
 ) -> WarmupOutcome:
+    """Returns how the warm-up of this spec stands, from the status or else from the `latest` one that has run."""
     shaping = [spec.warmup, spec.tool_format, spec.chat_template, spec.tool_prompt_template, spec.options.model_dump()]
     if spec.custom_tool_format:
         shaping.append(spec.custom_tool_format.to_wire())

@@ -33,11 +33,13 @@ class Choice:
 
 def last_good(seen: Observed) -> Template | None:
     """Finds the template that the status calls verified, in the workload or in its annotation."""
+    if not seen.status.verified_template:
+        return None
     for kind, field in WORKLOADS.items():
         if workload := seen.children.get(kind):
             kept = workload.get("metadata", {}).get("annotations", {}).get(LAST_GOOD_ANNOTATION)
-            for body in filter(None, (kept and json.loads(kept), workload["spec"].get(field))):
-                if seen.status.verified_template and Template(body).version == seen.status.verified_template:
+            for body in (json.loads(kept) if kept else None, workload["spec"].get(field)):
+                if body and Template(body).version == seen.status.verified_template:
                     return Template(body)
     return None
 
@@ -58,7 +60,7 @@ def choose(seen: Observed, current: Template, good: Template, demand: int, now: 
     if not trial or trial.failed:
         trial = Trial(template=current.version, since=timestamp(now))
 
-    # What was evicted in an earlier try lingers.
+    # Pods that were evicted in an earlier try linger, and must not fail this one.
     pods = [pod for pod in seen.pods if pod["status"].get("phase") != "Failed" or _created(pod) >= trial.since]
     fleet = Fleet.of(seen.workload, pods, seen.helpers, current.version, verified=False)
     if fleet.updated_ready:

@@ -20,9 +20,9 @@ class UpstreamHealth(NamedTuple):
 
 def plan_upstream(seen: Observed, health: UpstreamHealth | None, warmup: WarmupOutcome | None, now: datetime) -> Plan:
     """Plans an upstream's status. `health` is the latest answer about this generation of the spec."""
-    spec, before, generation = seen.spec, seen.status, seen.model["metadata"]["generation"]
+    spec, before = seen.spec, seen.status
     assert spec.upstream
-    recorded = before.condition("Ready") if before.observed_generation == generation else None
+    recorded = before.condition("Ready") if before.observed_generation == seen.generation else None
     if health and health.reason != NOT_LISTED:
         ready = Condition.of("Ready", health.ready, health.reason, health.message)
     else:  # a restart of the operator does not make the verdict flicker

@@ -136,16 +136,12 @@ class Gateways:
 
 def _least_loaded(reports: list[GatewayReport]) -> dict[str, dict[str, AdapterReport]]:
     """Takes each adapter's lowest count, so that it is called loaded only once every gateway can use it."""
-    unheard_of = AdapterReport(workers=0)
-    return {
-        model: {
-            key: min(
-                (each.adapters.get(model, {}).get(key, unheard_of) for each in reports), key=lambda one: one.workers
-            )
-            for key in adapters
-        }
-        for model, adapters in reports[0].adapters.items()
-    }
+
+    def lowest(model: str, key: str) -> AdapterReport:
+        found = (report.adapters.get(model, {}).get(key, AdapterReport(workers=0)) for report in reports)
+        return min(found, key=lambda adapter: adapter.workers)
+
+    return {model: {key: lowest(model, key) for key in keys} for model, keys in reports[0].adapters.items()}
 
 
 def _describe(error: httpx.HTTPError) -> str:
