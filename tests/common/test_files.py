@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict
 
-from mortise_common.documents import FileError, dump_json, parse_documents, read_document
+from mortise_common.documents import FileError, dump_json, only_document, parse_documents, read_documents
 from mortise_common.documents.fields import validated
 
 VALUES = st.recursive(
@@ -15,6 +15,10 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
     max_leaves=8,
 )
+
+
+def read_document(path):
+    return only_document(read_documents(path), str(path))
 
 
 def parsed(text, name="file.yaml"):

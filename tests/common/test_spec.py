@@ -17,7 +17,7 @@ def test_a_manifest_is_camel_case_and_python_is_snake_case():
     read = ModelDeployment.from_manifest(manifest(toolFormat="hermes", options={"extraKeys": True}))
 
     assert read.metadata.name == "smol"
-    assert read.spec == ModelDeploymentSpec(model="org/model", tool_format="hermes", options=Options(extra_keys=True))
+    assert read.spec == ModelDeploymentSpec(model="org/model", tool_format="hermes", options={"extra_keys": True})
     assert isinstance(read.spec.options, Options)
     assert ModelDeployment.from_manifest(read.to_wire()) == read
 

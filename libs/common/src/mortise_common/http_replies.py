@@ -16,7 +16,7 @@ _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 class LineTooLongError(ValueError):
-    pass
+    """A line is longer than the reader's bound."""
 
 
 class LineReader:

@@ -18,7 +18,7 @@ _ANNOTATIONS = _words("""$anchor $comment $dynamicAnchor $id $recursiveAnchor $s
 ASSERTIONS = HOLD_SCHEMAS | HOLD_NAMED_SCHEMAS | _OTHER_ASSERTIONS
 KEYWORDS = ASSERTIONS | _ANNOTATIONS
 
-# Extensions are allowed, so a name must be nearer to a keyword than a field's must be to a field's.
+# Stricter than for a manifest's fields, as a schema may have keys of its own.
 _LIKENESS = 0.84
 _LONGEST_SLIP = 32
 _OTHER_WORDS = {
@@ -38,11 +38,8 @@ def meant_keyword(name: str) -> str | None:
     if name.startswith(_ON_PURPOSE) or len(name) > _LONGEST_SLIP:
         return None
     swapped = (name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1))
-    return (
-        _OTHER_WORDS.get(name)
-        or next(filter(KEYWORDS.__contains__, swapped), None)
-        or likely(name, KEYWORDS, _LIKENESS)
-    )
+    transposed = next((word for word in swapped if word in KEYWORDS), None)
+    return _OTHER_WORDS.get(name) or transposed or likely(name, KEYWORDS, _LIKENESS)
 
 
 def no_keyword(name: str, meant: str | None) -> str:

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, WithJsonSc
 from pydantic.alias_generators import to_camel
 
 QUANTITY = r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$"
+# A quantity without the suffixes for fractions.
+_SIZE = QUANTITY.replace("[numk", "[k")
 
 Count = Annotated[int, Field(ge=0, le=2**31 - 1)]
 Positive = Annotated[int, Field(ge=1, le=2**31 - 1)]
@@ -28,7 +30,7 @@ Size = Annotated[
             # As a rule rather than a pattern, for the sake of its message.
             "x-kubernetes-validations": [
                 {
-                    "rule": f"type(self) == int || self.matches(r'{QUANTITY.replace('num', '')}')"
+                    "rule": f"type(self) == int || self.matches(r'{_SIZE}')"
                     " || oldSelf.hasValue() && self == oldSelf.value()",
                     "message": "must be a size such as 512Mi or 2Gi",
                     "optionalOldSelf": True,

@@ -6,7 +6,7 @@ The CRD is generated from it by `scripts/crd.py`. A check in Python must never r
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, StringConstraints, ValidationError, field_validator, model_validator
+from pydantic import ConfigDict, Field, StringConstraints, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from mortise_common.api.adapter import Adapter
@@ -272,13 +272,8 @@ class ModelDeploymentSpec(Manifest):
     def nodes(self) -> int:
         return (self.vllm and self.vllm.nodes) or 1
 
-    @field_validator("options", mode="before")
-    @classmethod
-    def _accept_plain_options(cls, value: object) -> object:
-        return value.model_dump() if isinstance(value, Options) else value
-
     @model_validator(mode="after")
-    def _fields_of_the_engine(self) -> Self:
+    def _fields_agree(self) -> Self:
         if (self.engine == "upstream") != (self.upstream is not None):
             raise ValueError(_UPSTREAM_WITH_ENGINE)
         if self.vllm and self.engine != "vllm":
@@ -289,18 +284,10 @@ class ModelDeploymentSpec(Manifest):
             raise ValueError(_ADAPTERS_NEED_WORKERS)
         if self.quantization and (self.engine != "mortise" or self.adapters is not None):
             raise ValueError(_OWN_QUANTIZATION)
-        return self
-
-    @model_validator(mode="after")
-    def _names_that_can_work(self) -> Self:
         if self.canary and (self.weight is None or not self.aliases):
             raise ValueError(_CANARY_NEEDS)
         if self.adapters and len({adapter.name for adapter in self.adapters}) < len(self.adapters):
             raise ValueError(_ADAPTERS_DIFFER)
-        return self
-
-    @model_validator(mode="after")
-    def _one_replica_count(self) -> Self:
         if self.replicas is not None and self.autoscaling is not None:
             raise ValueError(_ONE_REPLICA_COUNT)
         return self

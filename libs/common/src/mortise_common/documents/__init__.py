@@ -6,14 +6,7 @@ Whatever the notation, the value is JSON's: keys are strings in the order writte
 
 from mortise_common.documents.document import Document, FileError, Location, dotted, likely
 from mortise_common.documents.json_text import dump_json, parse_json
-from mortise_common.documents.reading import (
-    decode,
-    only_document,
-    parse_documents,
-    read_document,
-    read_documents,
-    read_text,
-)
+from mortise_common.documents.reading import decode, only_document, parse_documents, read_documents, read_text
 
 __all__ = [
     "Document",
@@ -26,7 +19,6 @@ __all__ = [
     "only_document",
     "parse_documents",
     "parse_json",
-    "read_document",
     "read_documents",
     "read_text",
 ]

@@ -12,12 +12,8 @@ _YAML_SUFFIXES = {".yaml", ".yml"}
 _JSON_START = re.compile(r'[\s\[]*\{\s*["}]|\s*\[[\s\[]*["\]]')
 
 
-def read_document(path: Path) -> Document:
-    """Reads a file that must hold exactly one document."""
-    return only_document(read_documents(path), str(path))
-
-
 def only_document(documents: list[Document], source: str) -> Document:
+    """Returns the document of a file that must hold exactly one."""
     if not documents:
         raise FileError(source, None, "it is empty")
     if len(documents) > 1:

@@ -1,4 +1,4 @@
-"""Empties a process's caches between tenants, or a quick job would show what another tenant has sent."""
+"""Empties a process's caches between tenants, as the speed of a cache hit would show what another has sent."""
 
 import re
 import sys

@@ -67,7 +67,8 @@ class Tls:
 
     @property
     def files(self) -> dict[str, bytes]:
-        return dict(zip(("tls.key", "tls.crt", "ca.crt"), (*self.key_and_chain, self.authority), strict=True))
+        key, chain = self.key_and_chain
+        return {"tls.key": key, "tls.crt": chain, "ca.crt": self.authority}
 
     def client_context(self) -> ssl.SSLContext:
         """Returns a context for HTTPS to `SERVER_NAME`."""
@@ -88,11 +89,12 @@ class Tls:
 
     def _read_pair(self) -> tuple[bytes, bytes]:
         pair = (self._folder / "tls.key").read_bytes(), (self._folder / "tls.crt").read_bytes()
-        self._new_server_context()
+        self._new_server_context()  # raises unless the two belong together
         return pair
 
     def _read_authority(self) -> bytes:
-        _trusting(authority := (self._folder / "ca.crt").read_bytes())
+        authority = (self._folder / "ca.crt").read_bytes()
+        _trusting(authority)  # raises unless it is a certificate
         return authority
 
     def _new_server_context(self) -> ssl.SSLContext:
@@ -108,11 +110,14 @@ tls: Tls | None = None
 
 def configure(token: str | None, token_file: Path | None, tls_dir: Path | None) -> None:
     global _tokens, tls
-    try:
+
+    def read_tokens() -> list[str]:
         if token_file:
-            _tokens = _Reread("service token", lambda: _parse(token_file.read_text(encoding="latin-1"))).get
-        else:
-            _tokens = (_parse(token) if token else []).copy
+            return _parse(token_file.read_text(encoding="latin-1"))
+        return _parse(token) if token else []
+
+    try:
+        _tokens = _Reread("service token", read_tokens).get
     except (OSError, ValueError) as error:
         raise StartupError(f"the service token cannot be used: {error}") from None
     try:
@@ -122,7 +127,7 @@ def configure(token: str | None, token_file: Path | None, tls_dir: Path | None) 
 
 
 def tokens_of(team: str) -> list[str]:
-    """Returns the tokens of a team's workers. The team can read these, so they must open nobody else's door."""
+    """Returns the tokens of a team's workers. The team can read these, so no other worker may accept them."""
     if not team:
         return _tokens()
     return [
@@ -143,9 +148,8 @@ def accepts(authorization: str, *, from_teams: bool = False) -> bool:
     if from_teams:
         tokens = tokens + tokens_of(given.strip().partition(":")[0])
     shown = given.strip().encode(errors="replace")
-    matches = [
-        hmac.compare_digest(shown, token.encode(errors="replace")) for token in tokens
-    ]  # all of them, to take constant time
+    # All are compared, so that the time does not show which one matched.
+    matches = [hmac.compare_digest(shown, token.encode(errors="replace")) for token in tokens]
     return any(matches) and scheme.lower() == "bearer"
 
 

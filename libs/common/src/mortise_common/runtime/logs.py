@@ -34,9 +34,7 @@ class Loggable:
     """Marks an exception whose message never holds what a client or a model wrote."""
 
 
-def configure_logging(
-    component: str, level: str, *, as_json: bool = False, prompts: bool = False, access_lines: bool = True
-) -> None:
+def configure_logging(component: str, level: str, *, as_json: bool, prompts: bool, access_lines: bool) -> None:
     """Sets up logging. Libraries log only warnings, as below that they report every HTTP call, headers included."""
     global with_prompts
     with_prompts = prompts
@@ -112,7 +110,9 @@ def _texts(record: logging.LogRecord) -> tuple[str, str]:
         record = copy.copy(record)
         record.args = tuple(describe(each) if isinstance(each, BaseException) else each for each in arguments)
     message = record.getMessage()
-    return message.partition("\n")[0] if stray else message, "".join(_stack(error, set())).rstrip() if error else ""
+    if stray:
+        message = message.partition("\n")[0]
+    return message, "".join(_stack(error, set())).rstrip() if error else ""
 
 
 def _stack(error: BaseException, seen: set[int]) -> Iterator[str]:

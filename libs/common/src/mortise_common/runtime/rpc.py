@@ -22,7 +22,7 @@ READINESS = ""
 _PROBES = {LIVENESS: "/health", READINESS: "/ready"}
 # What a failure to connect says when the peer is there, and only one side speaks TLS or the certificate is not trusted.
 _FAILED_HANDSHAKE = re.compile(r"last error: \w+: \S+ (tls handshake|custom verification|socket closed)", re.I)
-# A peer that dies as it is dialled says the same, but not for this long.
+# A peer that dies as it is dialled gives the same error, so only one that lasts this long is reported.
 _HANDSHAKE_SECONDS = 2
 _WRONG_TOKEN = "refuses our service token. Give every service the same --service-token or --service-token-file"
 _WRONG_TLS = (
@@ -67,7 +67,7 @@ def open_channel(address: str) -> grpc.aio.Channel:
 
 
 def call_metadata(span: tracing.Span = tracing.NO_SPAN, team: str = "") -> tuple[tuple[str, str], ...]:
-    """Returns the token and the ids for a call. An interceptor would cost a task for each call and a hop a message."""
+    """Returns the token and the ids for a call. An interceptor would add a task to each call, and slow each message."""
     named = {"x-request-id": request_id} if (request_id := logs.request_id()) else {}
     return (*credentials.headers(team).items(), *span.headers().items(), *named.items())
 

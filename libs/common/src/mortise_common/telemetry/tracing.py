@@ -108,9 +108,11 @@ def serve(name: str, headers: Mapping[str, str]) -> Span:
     now = time.time_ns()
     epoch = now - time.monotonic_ns()
     started = _tracer.start_span(name, _propagator.extract(headers, Context()), trace.SpanKind.SERVER, start_time=now)
-    if untraced := not started.get_span_context().is_valid:
+    untraced = not started.get_span_context().is_valid
+    if untraced:
         started = trace.NonRecordingSpan(trace.SpanContext(random.getrandbits(128), random.getrandbits(64), False))
-    current.set(served := Span(started, epoch, only_for_logs=untraced))
+    served = Span(started, epoch, only_for_logs=untraced)
+    current.set(served)
     return served
 
 
