@@ -35,6 +35,8 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 redis_url = flag("--redis-url", help="The grammar cache, as redis://… or rediss://….")
+revision = flag("--revision", help="The model's branch, tag or commit on the hub.")
+listen = partial(flag, "--listen", help="host:port, or unix:PATH.")
 model_name = flag("--name", default="default", help="The name that clients know the model by, for metrics and traces.")
 teams = flag(
     "--team-namespace",
@@ -99,7 +101,9 @@ class Process:
         from mortise_common.runtime.lifecycle import run_service
 
         async def monitored(stopping: asyncio.Event) -> None:
-            following = self.log_level_file and asyncio.create_task(logs.follow_level(component, self.log_level_file))
+            following = None
+            if self.log_level_file:
+                following = asyncio.create_task(logs.follow_level(component, self.log_level_file))
             async with self.monitor(component, listen, model):
                 await serve(stopping)
             if following:

@@ -36,10 +36,10 @@ class Connection:
         self._timeout = timeout
         if not re.fullmatch(r"[ -~]*", self._key):
             raise AccessError("the API key has a character that no key has: was it pasted with something else?")
+        authorization = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         try:
             self._http = httpx.Client(
-                headers={"Content-Type": "application/json"}
-                | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
+                headers={"Content-Type": "application/json", **authorization},
                 timeout=httpx.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS)),
                 limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
                 # The authorities are slow to load, and plain HTTP never needs them, as no redirect is followed.
@@ -149,7 +149,9 @@ def _object(data: bytes) -> dict[str, Any]:
 
 def _details(reply: dict[str, Any]) -> dict[str, Any]:
     error = reply.get("error")
-    return error if isinstance(error, dict) else {"message": error} if error else {}
+    if isinstance(error, dict):
+        return error
+    return {"message": error} if error else {}
 
 
 def _stream_error(event: dict[str, Any]) -> ClientError:

@@ -1,11 +1,14 @@
 """The files that a command is given, where `-` is standard input."""
 
 import base64
-from collections.abc import Collection
+import os
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 
-from mortise_cli.client import streams
-from mortise_common.documents import Document, FileError, likely, only_document, parse_documents, read_text
+from mortise_common.documents import Document, FileError, decode, likely, only_document, parse_documents
 
 # The gateway's own limit for a body. A deeper value would also overflow the stack here.
 _MOST_LEVELS = 200
@@ -17,11 +20,30 @@ IMAGE_TYPES = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".gif": "gif", ".
 
 
 def source(name: str) -> str:
-    return streams.STANDARD_INPUT if name == "-" else name
+    return "standard input" if name == "-" else name
+
+
+@contextmanager
+def opened(name: str) -> Iterator[BufferedReader]:
+    """Opens a file for reading, and turns a failure to open or to read it into a `FileError`."""
+    # Standard input gets a reader of its own: Python cannot exit while a thread waits in `sys.stdin`.
+    standard_input = 0 if sys.stdin else os.devnull
+    path = standard_input if name == "-" else name
+    try:
+        with open(path, "rb", closefd=path != 0) as file:
+            yield file
+    except OSError as error:
+        raise FileError(source(name), None, f"cannot be read: {error.strerror}") from None
+
+
+def read(name: str) -> str:
+    with opened(name) as file:
+        return decode(file.read(), source(name))
 
 
 def text(name: str) -> str:
-    content = streams.read_input() if name == "-" else read_text(Path(name))
+    """Reads a file that may not be blank."""
+    content = read(name)
     if not content.strip():
         raise FileError(source(name), None, "it is empty")
     return content
@@ -29,14 +51,12 @@ def text(name: str) -> str:
 
 def image(name: str) -> str:
     """Returns an image file as a data URL. The gateway goes by its bytes, and not by the type that is given here."""
-    try:
-        with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
-            data = file.read(_MOST_IMAGE_BYTES + 1)
-    except OSError as error:
-        raise FileError(source(name), None, f"cannot be read: {error.strerror}") from None
-    if not 0 < len(data) <= _MOST_IMAGE_BYTES:
-        cause = f"it is larger than the limit of {_MOST_IMAGE_BYTES // 2**20} MiB" if data else "it is empty"
-        raise FileError(source(name), None, cause)
+    with opened(name) as file:
+        data = file.read(_MOST_IMAGE_BYTES + 1)
+    if not data:
+        raise FileError(source(name), None, "it is empty")
+    if len(data) > _MOST_IMAGE_BYTES:
+        raise FileError(source(name), None, f"it is larger than the limit of {_MOST_IMAGE_BYTES // 2**20} MiB")
     kind = IMAGE_TYPES.get(Path(name).suffix.lower(), "png")
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
@@ -57,9 +77,11 @@ def sendable(document: Document) -> Document:
     level, count = [document.value], 0
     for _ in range(_MOST_LEVELS):
         nested = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)]
-        if (count := count + sum(map(len, nested))) > _MOST_VALUES:
+        count += sum(map(len, nested))
+        if count > _MOST_VALUES:
             raise document.error("it has too many values to send")
-        if not (level := [value for values in nested for value in values]):
+        level = [value for values in nested for value in values]
+        if not level:
             return document
     raise document.error(f"it is nested deeper than {_MOST_LEVELS} levels")
 

@@ -18,21 +18,15 @@ RETRY_SECONDS = 10.0
 BATCH_RETRY_SECONDS = 600.0
 
 
-class _Text(click.ParamType):  # type: ignore[type-arg]
-    """An argument of text. Bytes that the locale could not decode, as under the C locale, are taken as UTF-8."""
-
-    name = "text"
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        try:
-            return value.encode(errors="surrogateescape").decode()
-        except UnicodeError:
-            self.fail("it is neither UTF-8 nor in the locale's encoding.", param, ctx)
+def text(argument: str) -> str:
+    """Reads an argument of text. Bytes that the locale could not decode, as under the C locale, are taken as UTF-8."""
+    try:
+        return argument.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise click.BadParameter("it is neither UTF-8 nor in the locale's encoding.") from None
 
 
-TEXT = _Text()
-
-model = flag("--model", "-m", type=TEXT, help="Needed only if the gateway has several.")
+model = flag("--model", "-m", type=text, help="Needed only if the gateway has several.")
 
 
 @dataclass(frozen=True)

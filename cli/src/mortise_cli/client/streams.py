@@ -14,9 +14,8 @@ from contextlib import contextmanager
 from typing import NoReturn
 
 from mortise_cli.client.errors import BAD_INPUT, ClientError
-from mortise_common.documents import FileError, decode
+from mortise_common.documents import FileError
 
-STANDARD_INPUT = "standard input"
 # C0 but for tab and newline, DEL, C1, and the marks that reverse the text after them.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _SIGPIPE = 13
@@ -59,13 +58,6 @@ def say(message: str) -> None:
 
 def input_is_piped() -> bool:
     return sys.stdin is not None and not sys.stdin.isatty()
-
-
-def read_input() -> str:
-    try:
-        return decode(sys.stdin.buffer.read() if sys.stdin else b"", STANDARD_INPUT)
-    except OSError as error:
-        raise FileError(STANDARD_INPUT, None, f"cannot be read: {error.strerror}") from None
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from mortise_cli.client import options, streams
-from mortise_cli.client.options import BATCH_RETRY_SECONDS, TEXT, Target, client_command
+from mortise_cli.client import inputs, options, streams
+from mortise_cli.client.options import BATCH_RETRY_SECONDS, Target, client_command, text
 
 _BATCH_FLAGS = ("output", "resume", "retry_failed", "concurrency")
 _OPTION_FLAGS = ("close_on_budget", "on_overrule", "key_order", "whitespace")
@@ -24,18 +24,18 @@ def _options(_context: click.Context, _parameter: click.Parameter, pairs: tuple[
 
 
 @click.command()
-@click.argument("prompt", required=False, type=TEXT)
+@click.argument("prompt", required=False, type=text)
 @click.option("--image", metavar="FILE", multiple=True, help="Show the model this image. May be repeated.")
 @click.option("--json", is_flag=True, help="Answer with a JSON object.")
 @click.option("--schema", metavar="FILE", help="Answer with JSON that fits this schema.")
 @click.option("--example", metavar="FILE", multiple=True, help="Answer with JSON shaped like this. May be repeated.")
-@click.option("--regex", metavar="PATTERN", type=TEXT, help="Answer with a match of this pattern.")
-@click.option("--choice", type=TEXT, multiple=True, help="Answer with one of these. Repeat it, or give one a,b,c.")
+@click.option("--regex", metavar="PATTERN", type=text, help="Answer with a match of this pattern.")
+@click.option("--choice", type=text, multiple=True, help="Answer with one of these. Repeat it, or give one a,b,c.")
 @click.option("--grammar", metavar="FILE", help="Answer in this Lark or GBNF grammar.")
 @click.option("--tools", metavar="FILE", help="Answer with a JSON list of calls to these tools.")
-@click.option("--tool-choice", type=TEXT, help="`required` (the default), `auto`, or a tool's name for one call of it.")
+@click.option("--tool-choice", type=text, help="`required` (the default), `auto`, or a tool's name for one call of it.")
 @options.model
-@click.option("--system", "-s", type=TEXT, help="A system message.")
+@click.option("--system", "-s", type=text, help="A system message.")
 @click.option("--max-tokens", type=click.IntRange(min=1), help="By default, the rest of the model's context.")
 @click.option("--temperature", "-t", type=click.FloatRange(0, 2), help="0 is greedy. By default 1.")
 @click.option("--seed", type=int, help="For a repeatable answer.")
@@ -60,7 +60,7 @@ def _options(_context: click.Context, _parameter: click.Parameter, pairs: tuple[
     "-O",
     "named_options",
     metavar="NAME=VALUE",
-    type=TEXT,
+    type=text,
     multiple=True,
     callback=_options,
     help="Set any option of the request's `mortise` field. May be repeated.",
@@ -79,14 +79,14 @@ def ask(target: Target, prompt: str | None, **given: Any) -> None:
     """
     files = [given["schema"], given["grammar"], given["tools"], given["batch"], *given["example"], *given["image"]]
     _check_usage(prompt, files, given)
-    text = None
+    piped = None
     if given["batch"] is None and "-" not in files and (prompt == "-" or streams.input_is_piped()):
-        text = streams.read_input().rstrip()
+        piped = inputs.read("-").rstrip()
     prompt = None if prompt == "-" else prompt
-    if given["batch"] is None and not text and not given["image"] and not (prompt or "").strip():
+    if given["batch"] is None and not piped and not given["image"] and not (prompt or "").strip():
         raise click.UsageError("Give a PROMPT, or pipe one in.")
 
-    from mortise_cli.client import asking, inputs
+    from mortise_cli.client import asking
     from mortise_cli.client.answers import Question
 
     connection = target.connect()
@@ -99,7 +99,7 @@ def ask(target: Target, prompt: str | None, **given: Any) -> None:
     question = Question(prompt, given["system"], constraint, settings, tuple(map(inputs.image, given["image"])))
     with constraint.blamed():
         if given["batch"] is None:
-            asking.ask_once(connection, question, text, target.retries(), partial=given["partial"])
+            asking.ask_once(connection, question, piped, target.retries(), partial=given["partial"])
         else:
             batch_flags = {name: given[name] for name in _BATCH_FLAGS}
             asking.ask_batch(connection, question, given["batch"], target.retries(BATCH_RETRY_SECONDS), **batch_flags)

@@ -10,7 +10,7 @@ from mortise_cli.flags import flag, needs_extra
 
 
 @click.command()
-@flag("--listen", default="127.0.0.1:50052", help="host:port, or unix:PATH.")
+@flags.listen(default="127.0.0.1:50052")
 @flags.redis_url
 @flag("--processes", type=click.IntRange(min=1), default=2, help="How many constraints are compiled at once.")
 @flags.drain_seconds

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import click
 
+from mortise_cli import flags
 from mortise_cli.flags import flag, needs_extra
 
 
 @click.command()
 @click.argument("model", envvar="MORTISE_MODEL")
-@flag("--revision", help="The model's branch, tag or commit on the hub.")
+@flags.revision
 @flag(
     "--link",
     type=click.Path(path_type=Path),
@@ -18,11 +19,12 @@ from mortise_cli.flags import flag, needs_extra
 def fetch(model: str, revision: str | None, link: Path | None) -> None:
     """Download MODEL, a hub id or an s3:// URL, into the cache, and print its folder."""
     if link and link.is_dir():
-        return click.echo(link)
+        click.echo(link)
+        return
     with needs_extra("sidecar"):
         from mortise_model import fetch as fetching
 
     folder = fetching.fetch(model, revision)
     if link:
         fetching.point(link, folder)
-    return click.echo(link or folder)
+    click.echo(link or folder)

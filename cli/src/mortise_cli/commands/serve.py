@@ -76,7 +76,8 @@ def serve(
     if not upstream and (provider or upstream_key_variable):
         raise click.UsageError("--provider and --upstream-key-variable need --upstream.")
     process.start("gateway")
-    with needs_extra("gateway" if upstream else "gateway,compiler,sidecar" if vllm_url else "all"):
+    with_engine = "gateway,compiler,sidecar" if vllm_url else "all"
+    with needs_extra("gateway" if upstream else with_engine):
         from mortise_cli.embedded import manifests
         from mortise_cli.embedded.supervisor import Embedded, supervise
         from mortise_common.runtime.lifecycle import run_service

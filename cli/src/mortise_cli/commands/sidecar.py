@@ -21,11 +21,11 @@ def checked_url(_context: click.Context, _parameter: click.Parameter, url: str |
 @flag("--model", required=True, help="The hub id or folder of the model that vLLM serves. No weights are read.")
 @flags.model_name
 @flags.fingerprint
-@flag("--revision", help="The model's branch, tag or commit on the hub.")
+@flags.revision
 @flag("--vllm-url", required=True, callback=checked_url, help="Where vLLM listens. Its key is read from VLLM_API_KEY.")
 @flag("--context-length", type=click.IntRange(min=1), help="Most tokens of a prompt and its reply. By default vLLM's.")
 @flag("--max-requests", type=click.IntRange(min=1), default=1024, help="Most requests that run or wait in vLLM.")
-@flag("--listen", default="127.0.0.1:50051", help="host:port, or unix:PATH.")
+@flags.listen(default="127.0.0.1:50051")
 @flags.drain_seconds
 @flags.process
 def sidecar(name: str, process: flags.Process, **settings: Any) -> None:

@@ -12,7 +12,7 @@ from mortise_common.api.sizes import parse_size
 _POSITIVE = click.IntRange(min=1)
 
 model_flags = flags.together(
-    flag("--revision", help="The model's branch, tag or commit on the hub."),
+    flags.revision,
     flag(
         "--dtype",
         type=click.Choice(["auto", "float32", "bfloat16", "float16"]),
@@ -59,7 +59,7 @@ model_flags = flags.together(
 @flags.model_name
 @flags.fingerprint
 @model_flags
-@flag("--listen", default="127.0.0.1:50051", help="host:port, or unix:PATH.")
+@flags.listen(default="127.0.0.1:50051")
 @flags.redis_url
 @flag("--compiler-address", help="The grammar compiler, to pull FSM indices from when there is no Redis.")
 @flags.drain_seconds

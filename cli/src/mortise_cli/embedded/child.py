@@ -14,7 +14,7 @@ from mortise_cli.main import main
 from mortise_common.errors import StartupError
 from mortise_common.runtime.lifecycle import exit_after
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _RESTART_SECONDS = (0.1, 1, 5, 30)
 _STEADY_SECONDS = 60
@@ -46,7 +46,7 @@ class Child:
             if not has_served():
                 raise ChildFailedError(self._name, status)
             failures = 0 if clock() - started > _STEADY_SECONDS else min(failures + 1, len(_RESTART_SECONDS) - 1)
-            log.warning("the %s ended with status %d; starting it again", self._name, status)
+            logger.warning("the %s ended with status %d; starting it again", self._name, status)
             await asyncio.sleep(_RESTART_SECONDS[failures])
 
     async def _run(self) -> int:

@@ -20,7 +20,7 @@ from mortise_gateway.catalog.discovery import FixedDiscovery
 from mortise_gateway.service import RunningGateway, run_gateway
 from mortise_gateway.settings import Settings
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 # The path of a Unix socket has about a hundred bytes.
 _LONGEST_FOLDER = 64
@@ -50,26 +50,9 @@ async def supervise(stopping: asyncio.Event, *, embedded: Embedded) -> None:
 async def _serve(stopping: asyncio.Event, embedded: Embedded, sockets: str) -> None:
     for model in embedded.models:
         if model.spec.canary:
-            log.warning("%s: only the operator runs a canary, so here it keeps its weight.", model.metadata.name)
+            logger.warning("%s: only the operator runs a canary, so here it keeps its weight.", model.metadata.name)
     compiler = f"unix:{sockets}/compiler"
-    children, deployments = [], []
-    for number, model in enumerate(embedded.models):
-        name, spec, address = model.metadata.name, model.spec, f"unix:{sockets}/worker-{number}"
-        if spec.engine == "upstream":
-            deployments.append(Deployment(name, spec, frozenset(), int(time.time())))
-            continue
-        deployments.append(Deployment(name, spec, frozenset([address]), int(time.time())))
-        variables = worker_environment(spec) | {each.name: each.value for each in spec.env if each.value is not None}
-        variables |= {
-            **embedded.variables,
-            **_listening(address),
-            "MORTISE_NAME": name,
-            "MORTISE_COMPILER_ADDRESS": compiler,
-        }
-        command = "sidecar" if spec.engine == "vllm" else "worker"
-        children.append(Child(f"{command} of {name}", command, variables))
-    if children:
-        children.insert(0, Child("compiler", "compiler", {**embedded.variables, **_listening(compiler)}))
+    children, deployments = _plan(embedded, sockets, compiler)
 
     # Someone at a terminal wants it to stop now; a service manager wants no request lost.
     interrupted = asyncio.Event()
@@ -91,6 +74,29 @@ async def _serve(stopping: asyncio.Event, embedded: Embedded, sockets: str) -> N
             task.cancel()
 
 
+def _plan(embedded: Embedded, sockets: str, compiler: str) -> tuple[list[Child], list[Deployment]]:
+    """Returns the processes to run, and where the gateway finds each model."""
+    children, deployments = [], []
+    for number, model in enumerate(embedded.models):
+        name, spec, address = model.metadata.name, model.spec, f"unix:{sockets}/worker-{number}"
+        if spec.engine == "upstream":
+            deployments.append(Deployment(name, spec, frozenset(), int(time.time())))
+            continue
+        deployments.append(Deployment(name, spec, frozenset([address]), int(time.time())))
+        variables = worker_environment(spec) | {each.name: each.value for each in spec.env if each.value is not None}
+        variables |= {
+            **embedded.variables,
+            **_listening(address),
+            "MORTISE_NAME": name,
+            "MORTISE_COMPILER_ADDRESS": compiler,
+        }
+        command = "sidecar" if spec.engine == "vllm" else "worker"
+        children.append(Child(f"{command} of {name}", command, variables))
+    if children:
+        children.insert(0, Child("compiler", "compiler", {**embedded.variables, **_listening(compiler)}))
+    return children, deployments
+
+
 def _listening(address: str) -> dict[str, str]:
     """Returns a child's variables for its sockets. The gateway adds its metrics to its own."""
     return {"MORTISE_LISTEN": address, "MORTISE_METRICS_SOCKET": f"{address.removeprefix('unix:')}-m"}
@@ -108,7 +114,7 @@ async def _warm_up(gateway: RunningGateway, models: Sequence[ModelDeployment]) -
             try:
                 await gateway.warm_up(model.metadata.name, entry)
             except RequestError as error:
-                log.warning("%s: warmup[%d]: %s", model.metadata.name, index, error)
+                logger.warning("%s: warmup[%d]: %s", model.metadata.name, index, error)
 
 
 async def _announce_when_ready(gateway: RunningGateway, embedded: Embedded) -> None:

@@ -1,1 +1,1 @@
-"""`mortise ask --batch`: `lines` reads the questions, `run` asks them, and `results` keeps the answers in order."""
+"""`mortise ask --batch`: a `Source` reads the questions, `run` asks them, and `results` keeps the answers in order."""

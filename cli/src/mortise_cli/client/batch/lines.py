@@ -53,7 +53,8 @@ class Line:
 
     def digest(self, asked: bytes) -> str:
         """Returns the digest that tells whether a saved result answers this line, under the same flags."""
-        return fingerprint([self.value, self.fault, *filter(None, [self.image])], asked).hex()[:8]
+        images = [self.image] if self.image else []
+        return fingerprint([self.value, self.fault, *images], asked).hex()[:8]
 
     def request(self, question: Question) -> Asked:
         """Returns the request, or raises a ValueError that says what is wrong with the line."""

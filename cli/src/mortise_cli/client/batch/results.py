@@ -33,8 +33,8 @@ class Result(NamedTuple):
         return cls(int(record["line"]), record["digest"], "error" in record, bool(record.get("overruled")), text)
 
 
-class StdoutResults:
-    """Writes results to standard output, from which a run cannot resume."""
+class Results:
+    """Where a batch's results go. This base writes them to standard output, from which a run cannot resume."""
 
     def written(self) -> Iterator[Result]:
         return iter(())
@@ -56,7 +56,7 @@ class StdoutResults:
         """Cleans up, once every line has its result."""
 
 
-class FileResults(StdoutResults):
+class FileResults(Results):
     """Writes results to a file, and reads back those of an earlier run."""
 
     def __init__(self, path: Path, *, resume: bool) -> None:
@@ -118,9 +118,9 @@ class RetriedResults(FileResults):
         super().finish()
 
 
-def open_results(output: Path | None, *, resume: bool, retry_failed: bool) -> StdoutResults:
+def open_results(output: Path | None, *, resume: bool, retry_failed: bool) -> Results:
     if output is None:
-        return StdoutResults()
+        return Results()
     return RetriedResults(output) if retry_failed else FileResults(output, resume=resume)
 
 

@@ -17,9 +17,9 @@ from typing import Any
 from tqdm import tqdm
 
 from mortise_cli.client import reports, streams
-from mortise_cli.client.answers import Answer, Question, fetch_answer
+from mortise_cli.client.answers import Question, fetch_answer
 from mortise_cli.client.batch.lines import CHAT, Asked, Line, fingerprint
-from mortise_cli.client.batch.results import Result, StdoutResults
+from mortise_cli.client.batch.results import Result, Results
 from mortise_cli.client.batch.source import Source
 from mortise_cli.client.connection import Connection
 from mortise_cli.client.errors import BrokenOffError, CutError, FailedError, RefusedError
@@ -29,10 +29,13 @@ from mortise_common.documents import FileError, dump_json
 # How far each thread may run ahead of one slow line. It bounds the memory, however long the file.
 LINES_AHEAD = 64
 
+# The fields of a line's result, and what to say of it on standard error.
+_Outcome = tuple[dict[str, Any], list[str]]
+
 
 class Batch:
     def __init__(
-        self, connection: Connection, question: Question, lines: Source, output: StdoutResults, retries: Retries
+        self, connection: Connection, question: Question, lines: Source, output: Results, retries: Retries
     ) -> None:
         self._connection = connection
         self._question = question
@@ -136,44 +139,36 @@ class Batch:
     def _ask(self, line: Line) -> tuple[Result, list[str]]:
         if (kept := self._kept.pop(line.number, None)) and self._answers(kept, line):
             return kept, []
-        outcome = self._outcome(line)
-        fields: dict[str, Any]
-        if isinstance(outcome, str):
-            fields, remarks = {"error": outcome}, [outcome]
-        elif isinstance(outcome, dict):
-            fields, remarks = {"answer": outcome} | reports.result_fields(outcome.get("mortise", {})), []
-        else:
-            fields = {"answer": outcome.value()} | reports.result_fields(outcome.report)
-            remarks = [f"warning: {warning}" for warning in outcome.warnings()]
+        fields, remarks = self._outcome(line)
         record = line.identity | fields | {"digest": line.digest(self._asked)}
         return Result.of(record, dump_json(record) + "\n"), remarks
 
-    def _outcome(self, line: Line) -> Answer | dict[str, Any] | str:
+    def _outcome(self, line: Line) -> _Outcome:
         """Returns the line's answer, or what is wrong with the line."""
         try:
             asked = line.request(self._question)
         except ValueError as error:
-            return str(error)
+            return _failure(error)
         try:
             return self._retries.run(partial(self._fetch, asked), self._say)
-        except BrokenOffError:
-            raise
-        except RefusedError as error:
+        except (RefusedError, CutError, FailedError) as error:
             if self._would_stop_every_line(error):
                 raise
-            return str(error)
-        except (CutError, FailedError) as error:
-            return str(error)
+            return _failure(error)
 
-    def _fetch(self, asked: Asked) -> Answer | dict[str, Any]:
-        """Returns a chat's answer, or the whole reply of another route."""
+    def _fetch(self, asked: Asked) -> _Outcome:
+        """Asks the gateway. For a route other than chat, the answer is the whole reply."""
         if asked.route != CHAT:
-            return self._connection.post(asked.route, asked.body, "usage")
+            reply = self._connection.post(asked.route, asked.body, "usage")
+            return {"answer": reply} | reports.result_fields(reply.get("mortise", {})), []
         answer = fetch_answer(self._connection, asked.body, replace(self._question.constraint, is_json=asked.is_json))
         answer.require_whole()
-        return answer
+        warnings = [f"warning: {warning}" for warning in answer.warnings()]
+        return {"answer": answer.value()} | reports.result_fields(answer.report), warnings
 
-    def _would_stop_every_line(self, error: RefusedError) -> bool:
+    def _would_stop_every_line(self, error: Exception) -> bool:
+        if not isinstance(error, RefusedError):
+            return isinstance(error, BrokenOffError)
         options = [f"mortise.{name}" for name in self._question.settings.get("mortise", ())]
         return error.param in ("model", *options) or self._question.constraint.is_blamed_by(error)
 
@@ -185,3 +180,7 @@ class Batch:
     def _say(self, message: str) -> None:
         with tqdm.external_write_mode():
             streams.say(message)
+
+
+def _failure(error: Exception) -> _Outcome:
+    return {"error": str(error)}, [str(error)]

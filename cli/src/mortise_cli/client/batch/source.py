@@ -56,12 +56,8 @@ def first_and_all(name: str) -> tuple[str, Iterator[str]]:
 
 
 def read_texts(name: str) -> Iterator[str]:
-    try:
-        # Standard input gets a reader of its own: Python cannot exit while a thread waits in `sys.stdin`.
-        with open(0 if name == "-" else name, "rb", closefd=name != "-") as data:
-            encoding = json.detect_encoding(data.peek(_MARK_BYTES))
-            errors = "surrogateescape" if encoding.startswith("utf-8") else "backslashreplace"
-            # Files that were joined with `cat` have a byte-order mark at the start of each.
-            yield from (text.removeprefix("\ufeff") for text in io.TextIOWrapper(data, encoding, errors))
-    except OSError as error:
-        raise FileError(inputs.source(name), None, f"cannot be read: {error.strerror}") from None
+    with inputs.opened(name) as data:
+        encoding = json.detect_encoding(data.peek(_MARK_BYTES))
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "backslashreplace"
+        # Files that were joined with `cat` have a byte-order mark at the start of each.
+        yield from (text.removeprefix("\ufeff") for text in io.TextIOWrapper(data, encoding, errors))

@@ -50,8 +50,10 @@ class Table(Source):
         if not head:
             raise FileError(self.source, None, "it is empty")
         number, cells = head[_count_titles([row for _, row in head if not isinstance(row, csv.Error)])]
-        if isinstance(cells, csv.Error) or is_undecoded("".join(cells)):
-            raise FileError(self.source, number, f"not CSV: {cells}" if isinstance(cells, csv.Error) else _NOT_UTF8)
+        if isinstance(cells, csv.Error):
+            raise FileError(self.source, number, f"not CSV: {cells}")
+        if is_undecoded("".join(cells)):
+            raise FileError(self.source, number, _NOT_UTF8)
         header = _names(cells)
         if not (self._has_prompt or "prompt" in header or (len(header) == 1 and header[0] not in _COLUMNS)):
             cause = f"no column is named prompt, only {', '.join(header)}: rename one, or give a PROMPT for the rows"
