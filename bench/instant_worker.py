@@ -59,7 +59,7 @@ class InstantWorker(worker_pb2_grpc.WorkerServicer):
 
 
 async def serve(stopping: asyncio.Event) -> None:
-    rpc = RpcServer(sys.argv[1])
+    rpc = RpcServer(sys.argv[1], probes={})
     worker_pb2_grpc.add_WorkerServicer_to_server(InstantWorker(), rpc.server)
     await rpc.start()
     await rpc.serve_until(stopping, 0)

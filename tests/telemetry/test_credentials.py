@@ -112,7 +112,7 @@ async def test_tls_that_is_set_up_wrongly_is_named(monkeypatch, tmp_path, caplog
 
     monkeypatch.setattr(rpc, "_HANDSHAKE_SECONDS", 0.05)
     use(server)
-    await (listener := rpc.RpcServer("127.0.0.1:0")).start()
+    await (listener := rpc.RpcServer("127.0.0.1:0", probes={})).start()
     use(client)
     worker = WorkerClient(f"127.0.0.1:{listener.port}")
     async with asyncio.timeout(60):

@@ -14,6 +14,8 @@ from mortise_common.errors import StartupError
 if TYPE_CHECKING:
     import asyncio
 
+    from mortise_common.telemetry.monitor import Probes
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -92,7 +94,11 @@ class Process:
                 tracing.configure(component, model)
 
     def run(
-        self, component: str, serve: Callable[["asyncio.Event"], Awaitable[None]], listen: str, model: str | None = None
+        self,
+        component: str,
+        serve: Callable[["asyncio.Event", "Probes"], Awaitable[None]],
+        listen: str,
+        model: str | None = None,
     ) -> None:
         """Runs a gRPC service, with its metrics and probes beside it."""
         import asyncio
@@ -104,14 +110,14 @@ class Process:
             following = None
             if self.log_level_file:
                 following = asyncio.create_task(logs.follow_level(component, self.log_level_file))
-            async with self.monitor(component, listen, model):
-                await serve(stopping)
+            async with self.monitor(component, listen, model) as probes:
+                await serve(stopping, probes)
             if following:
                 following.cancel()
 
         run_service(monitored)
 
-    def monitor(self, component: str, listen: str, model: str | None = None) -> AbstractAsyncContextManager[None]:
+    def monitor(self, component: str, listen: str, model: str | None = None) -> AbstractAsyncContextManager["Probes"]:
         """Serves metrics and probes on the host of `listen`."""
         from mortise_common.telemetry.monitor import monitor
 

@@ -14,7 +14,7 @@ from typing import Any
 import kopf
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, KubernetesClient
-from mortise_common.telemetry import monitor
+from mortise_common.telemetry.monitor import Probes
 from mortise_operator.api.resources import AUTOSCALERS, CHILDREN, GROUPS, MANAGED, PODS
 from mortise_operator.building.defaults import WorkerDefaults
 from mortise_operator.control.controller import Controller, Scope
@@ -39,7 +39,7 @@ class Settings:
     lease: str | None
 
 
-async def serve(settings: Settings, defaults: WorkerDefaults) -> None:
+async def serve(settings: Settings, defaults: WorkerDefaults, probes: Probes) -> None:
     client = KubernetesClient.in_cluster(settings.namespace)
     scope = Scope(settings.teams, settings.concurrent_trials)
     election = None
@@ -52,7 +52,7 @@ async def serve(settings: Settings, defaults: WorkerDefaults) -> None:
         loops = [
             tasks.create_task(controller.reconcile_for_ever()),
             tasks.create_task(controller.follow_load_for_ever()),
-            tasks.create_task(_become_ready(controller.gate)),
+            tasks.create_task(_become_ready(controller.gate, probes)),
         ]
         if election:
             loops.append(tasks.create_task(election.run(controller.request_pass)))
@@ -67,9 +67,9 @@ async def serve(settings: Settings, defaults: WorkerDefaults) -> None:
             loop.cancel()
 
 
-async def _become_ready(gate: UpgradeGate) -> None:
+async def _become_ready(gate: UpgradeGate, probes: Probes) -> None:
     await gate.opened.wait()
-    monitor.probes["/ready"] = True
+    probes["/ready"] = True
 
 
 def health_endpoint(pod_ip: str, port: int) -> str:

@@ -57,7 +57,7 @@ def operator(
     settings = service.Settings(namespace, teams, gateway_address, health_port, concurrent_trials, lease)
 
     async def monitored() -> None:
-        async with process.monitor("operator", f"0.0.0.0:{health_port}"):
-            await service.serve(settings, defaults)
+        async with process.monitor("operator", f"0.0.0.0:{health_port}") as probes:
+            await service.serve(settings, defaults, probes)
 
     asyncio.run(monitored())

@@ -12,7 +12,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from mortise_common.errors import StartupError
 from mortise_common.runtime import credentials, logs
 from mortise_common.runtime.rpc_calls import CallInterceptor
-from mortise_common.telemetry import monitor, tracing
+from mortise_common.telemetry import tracing
+from mortise_common.telemetry.monitor import Probes
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +112,8 @@ class PeerDiagnostics:
 class RpcServer:
     """A server that answers health checks from `start` on: alive at once, and ready when it is told so."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, probes: Probes) -> None:
+        self._probes = probes
         self.server = grpc.aio.server(interceptors=[CallInterceptor()], options=_SERVER_OPTIONS)
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
@@ -132,7 +134,7 @@ class RpcServer:
         status = health_pb2.HealthCheckResponse.SERVING if healthy else health_pb2.HealthCheckResponse.NOT_SERVING
         await self._health.set(service, status)
         if service in _PROBES:
-            monitor.probes[_PROBES[service]] = healthy
+            self._probes[_PROBES[service]] = healthy
 
     async def serve_until(self, stopping: asyncio.Event, drain_seconds: float) -> None:
         """Reports ready until `stopping` is set, then refuses new calls and lets those in progress finish."""

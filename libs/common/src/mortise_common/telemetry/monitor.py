@@ -16,13 +16,14 @@ from mortise_common.telemetry import metrics
 _CLIENT_SECONDS = 10
 
 # Whether each probe passes, by its path.
-probes = {"/health": True, "/ready": False}
+Probes = dict[str, bool]
 
 
 @asynccontextmanager
-async def monitor(labels: Mapping[str, str], host: str, port: int | None, socket: str | None) -> AsyncIterator[None]:
-    """Serves on a port, on a Unix socket or on both, for as long as the block runs."""
-    answer = partial(_answer, labels)
+async def monitor(labels: Mapping[str, str], host: str, port: int | None, socket: str | None) -> AsyncIterator[Probes]:
+    """Serves on a port, on a Unix socket or on both, for as long as the block runs. The service sets the probes."""
+    probes = {"/health": True, "/ready": False}
+    answer = partial(_answer, labels, probes)
     # As for gRPC, either wildcard means every address of both families.
     hosts = None if host in ("0.0.0.0", "::") else host
     async with AsyncExitStack() as servers:
@@ -34,14 +35,16 @@ async def monitor(labels: Mapping[str, str], host: str, port: int | None, socket
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
             raise StartupError(f"cannot serve metrics on {socket or f'{host}:{port}'}: {cause.lower()}") from None
-        yield
+        yield probes
 
 
-async def _answer(labels: Mapping[str, str], reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _answer(
+    labels: Mapping[str, str], probes: Probes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
     with closing(writer), suppress(OSError, EOFError, asyncio.LimitOverrunError):
         async with asyncio.timeout(_CLIENT_SECONDS):
             method, _, rest = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").partition(" ")
-            status, body = await _get(labels, rest.partition(" ")[0].partition("?")[0])
+            status, body = await _get(labels, probes, rest.partition(" ")[0].partition("?")[0])
             head = (
                 f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: {metrics.CONTENT_TYPE}\r\n"
                 f"content-length: {len(body)}\r\nconnection: close\r\n\r\n"
@@ -50,7 +53,7 @@ async def _answer(labels: Mapping[str, str], reader: asyncio.StreamReader, write
             await writer.drain()
 
 
-async def _get(labels: Mapping[str, str], path: str) -> tuple[HTTPStatus, bytes]:
+async def _get(labels: Mapping[str, str], probes: Probes, path: str) -> tuple[HTTPStatus, bytes]:
     if path == "/metrics":
         return HTTPStatus.OK, await metrics.render(labels)
     if path not in probes:
