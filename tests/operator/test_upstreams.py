@@ -7,13 +7,15 @@ import pytest
 
 from mortise_gateway.catalog.kubernetes import KubernetesDiscovery
 from mortise_operator.api.resources import DEPLOYMENTS
+from mortise_operator.api.status import Condition
 from mortise_operator.control.reconciler import Reconciler
 from mortise_operator.deciding.observed import Observed
-from mortise_operator.deciding.upstreams import UpstreamHealth, plan_upstream
+from mortise_operator.deciding.upstreams import plan_upstream
 from mortise_operator.observing.gateways import Gateways
 from tests.operator.support import DEFAULTS, NOW, client_of, model, spec_of, verdict
 
-REACHABLE = UpstreamHealth(True, "Reachable", "The upstream answers.")
+ANSWER = {"ready": True, "reason": "Reachable", "message": "The upstream answers.", "generation": 1}
+REACHABLE = Condition.of("Ready", True, "Reachable", "The upstream answers.")
 
 
 def hosted(**fields):
@@ -31,7 +33,7 @@ def gateways_of(handler):
 
 def test_the_status_is_the_gateways_verdict():
     assert verdict(planned(hosted(), None)) == (False, "Starting")
-    refused = planned(hosted(), UpstreamHealth(False, "KeyRefused", "401"))
+    refused = planned(hosted(), Condition.of("Ready", False, "KeyRefused", "401"))
     assert verdict(refused) == verdict(refused, "Available") == (False, "KeyRefused")
     ready = planned(hosted(), REACHABLE)
     assert verdict(ready) == verdict(ready, "Available") == (True, "Reachable")
@@ -51,11 +53,11 @@ def test_the_warm_up_waits_for_the_upstream():
 
 
 async def test_an_answer_about_an_earlier_spec_or_no_answer_is_not_ready():
-    answer = REACHABLE._asdict() | {"generation": 1}
-    gateways = gateways_of(lambda _: httpx.Response(200, json=answer))
+    gateways = gateways_of(lambda _: httpx.Response(200, json=ANSWER))
     assert await gateways.upstream_health("gpt", 1) == REACHABLE
-    assert (await gateways.upstream_health("gpt", 2))[:2] == (False, "NotListed")
-    assert (await gateways_of(lambda _: httpx.Response(503)).upstream_health("gpt", 1))[:2] == (False, "NoGateway")
+    assert await gateways.upstream_health("gpt", 2) == Condition.of("Ready", False, "NotListed", "")
+    silent = await gateways_of(lambda _: httpx.Response(503)).upstream_health("gpt", 1)
+    assert (silent.holds, silent.reason) == (False, "NoGateway")
 
 
 async def test_a_model_that_becomes_an_upstream_loses_its_workers():
@@ -65,7 +67,7 @@ async def test_a_model_that_becomes_an_upstream_loses_its_workers():
         calls.append(request)
         return httpx.Response(200, json={})
 
-    gateways = gateways_of(lambda _: httpx.Response(200, json=REACHABLE._asdict() | {"generation": 1}))
+    gateways = gateways_of(lambda _: httpx.Response(200, json=ANSWER))
     reconciler = Reconciler(client_of(api), gateways, DEFAULTS, poked.set)
     manifest, leftover = hosted(), {DEPLOYMENTS: {"metadata": {"name": "gpt-worker"}, "spec": {"replicas": 1}}}
 

@@ -1,7 +1,6 @@
 """Plans for a model on someone else's server. It has no children, and only a gateway can tell whether it works."""
 
 from datetime import datetime
-from typing import NamedTuple
 
 from mortise_operator.api.resources import digest
 from mortise_operator.api.status import Condition
@@ -12,19 +11,13 @@ from mortise_operator.deciding.plan import Plan, WarmupOutcome, status_with, war
 NOT_LISTED = "NotListed"
 
 
-class UpstreamHealth(NamedTuple):
-    ready: bool
-    reason: str
-    message: str
-
-
-def plan_upstream(seen: Observed, health: UpstreamHealth | None, warmup: WarmupOutcome | None, now: datetime) -> Plan:
-    """Plans an upstream's status. `health` is the latest answer about this generation of the spec."""
+def plan_upstream(seen: Observed, health: Condition | None, warmup: WarmupOutcome | None, now: datetime) -> Plan:
+    """Plans an upstream's status. `health` is a gateway's latest `Ready` for this generation of the spec."""
     spec, before = seen.spec, seen.status
     assert spec.upstream
     recorded = before.condition("Ready") if before.observed_generation == seen.generation else None
     if health and health.reason != NOT_LISTED:
-        ready = Condition.of("Ready", health.ready, health.reason, health.message)
+        ready = health
     else:  # a restart of the operator does not make the verdict flicker
         ready = recorded or Condition.of("Ready", False, "Starting", "no gateway has tried the upstream yet")
     warm = warmup_outcome(spec, digest([spec.model, spec.upstream.to_wire()]), before, warmup)

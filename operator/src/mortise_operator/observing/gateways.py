@@ -14,7 +14,7 @@ from mortise_common.api.report import AdapterReport, GatewayReport
 from mortise_common.runtime import credentials
 from mortise_operator.api.status import Condition
 from mortise_operator.deciding.plan import WarmupOutcome
-from mortise_operator.deciding.upstreams import NOT_LISTED, UpstreamHealth
+from mortise_operator.deciding.upstreams import NOT_LISTED
 from mortise_proto import PROTOCOL
 
 logger = logging.getLogger(__name__)
@@ -87,16 +87,17 @@ class Gateways:
             return WarmupOutcome(digest, Condition.of("Warm", False, "InvalidEntry", "; ".join(faults)), settled=True)
         return WarmupOutcome(digest, Condition.of("Warm", True, "Compiled", "every entry is compiled"), settled=True)
 
-    async def upstream_health(self, model: str, generation: int) -> UpstreamHealth:
+    async def upstream_health(self, model: str, generation: int) -> Condition:
         """Asks whether a gateway can use an upstream. An answer about an earlier spec counts as none."""
         try:
             response = await self._http.get(self._url.copy_with(path=f"/upstreams/{model}"), timeout=_REACH_SECONDS)
             answer = response.raise_for_status().json()
             if answer["generation"] < generation:
-                return UpstreamHealth(False, NOT_LISTED, "")
-            return UpstreamHealth(bool(answer["ready"]), str(answer["reason"]), str(answer["message"]))
+                return Condition.of("Ready", False, NOT_LISTED, "")
+            return Condition.of("Ready", bool(answer["ready"]), str(answer["reason"]), str(answer["message"]))
         except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
-            return UpstreamHealth(False, "NoGateway", f"no gateway says whether it can reach the upstream: {error!r}")
+            message = f"no gateway says whether it can reach the upstream: {error!r}"
+            return Condition.of("Ready", False, "NoGateway", message)
 
     def _new_outcomes(self, reports: list[GatewayReport]) -> dict[str, Counter[str]]:
         """Returns what each gateway has counted since the last poll. A first report may hold hours, and is skipped."""

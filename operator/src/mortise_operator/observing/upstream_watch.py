@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from mortise_operator.deciding.upstreams import NOT_LISTED, UpstreamHealth
+from mortise_operator.api.status import Condition
+from mortise_operator.deciding.upstreams import NOT_LISTED
 from mortise_operator.observing.gateways import Gateways
 
 # Each question may be a request to a paid API.
@@ -17,7 +18,7 @@ class UpstreamWatch:
 
     def __init__(self, gateways: Gateways, name: str, generation: int, request_pass: Callable[[], None]) -> None:
         self.generation = generation
-        self.health: UpstreamHealth | None = None
+        self.health: Condition | None = None
         self._task = asyncio.create_task(self._ask_for_ever(gateways, name, request_pass))
 
     def close(self) -> None:
@@ -30,4 +31,4 @@ class UpstreamWatch:
                 self.health = health
                 request_pass()
             failing = _SECONDS_WHILE_UNLISTED if health.reason == NOT_LISTED else _SECONDS_WHILE_FAILING
-            await asyncio.sleep(_SECONDS_WHILE_READY if health.ready else failing)
+            await asyncio.sleep(_SECONDS_WHILE_READY if health.holds else failing)
