@@ -14,13 +14,13 @@ from typing import Any
 import kopf
 
 from mortise_common.kubernetes import MODEL_DEPLOYMENTS, KubernetesClient
-from mortise_common.telemetry import monitor
-from mortise_operator.controller import Controller, Scope
-from mortise_operator.defaults import WorkerDefaults
-from mortise_operator.election import Election
-from mortise_operator.gateways import Gateways, admin_client
-from mortise_operator.resources import AUTOSCALERS, CHILDREN, GROUPS, MANAGED, PODS
-from mortise_operator.upgrade_gate import UpgradeGate
+from mortise_common.telemetry.monitor import Probes
+from mortise_operator.api.resources import AUTOSCALERS, CHILDREN, GROUPS, MANAGED, PODS
+from mortise_operator.building.defaults import WorkerDefaults
+from mortise_operator.control.controller import Controller, Scope
+from mortise_operator.control.election import Election
+from mortise_operator.control.upgrade_gate import UpgradeGate
+from mortise_operator.observing.gateways import Gateways, admin_client
 
 # The CRD of LeaderWorkerSet may be missing. Its pods show what matters.
 _OURS = (PODS, *(kind for kind in CHILDREN if kind != GROUPS))
@@ -39,12 +39,12 @@ class Settings:
     lease: str | None
 
 
-async def serve(settings: Settings, defaults: WorkerDefaults) -> None:
+async def serve(settings: Settings, defaults: WorkerDefaults, probes: Probes) -> None:
     client = KubernetesClient.in_cluster(settings.namespace)
     scope = Scope(settings.teams, settings.concurrent_trials)
-    if election := settings.lease and Election(
-        client, settings.lease, os.environ.get("POD_ID") or socket.gethostname()
-    ):
+    election = None
+    if settings.lease:
+        election = Election(client, settings.lease, os.environ.get("POD_ID") or socket.gethostname())
         scope = replace(scope, leads=election.leads)
     # The operator ends if any of these fails, so that Kubernetes restarts it whole.
     async with admin_client() as http, asyncio.TaskGroup() as tasks:
@@ -52,9 +52,10 @@ async def serve(settings: Settings, defaults: WorkerDefaults) -> None:
         loops = [
             tasks.create_task(controller.reconcile_for_ever()),
             tasks.create_task(controller.follow_load_for_ever()),
-            tasks.create_task(_become_ready(controller.gate)),
-            *([tasks.create_task(election.run(controller.request_pass))] if election else []),
+            tasks.create_task(_become_ready(controller.gate, probes)),
         ]
+        if election:
+            loops.append(tasks.create_task(election.run(controller.request_pass)))
         await kopf.operator(
             registry=_registry(controller),
             settings=_kopf_settings(),
@@ -66,9 +67,9 @@ async def serve(settings: Settings, defaults: WorkerDefaults) -> None:
             loop.cancel()
 
 
-async def _become_ready(gate: UpgradeGate) -> None:
+async def _become_ready(gate: UpgradeGate, probes: Probes) -> None:
     await gate.opened.wait()
-    monitor.probes["/ready"] = True
+    probes["/ready"] = True
 
 
 def health_endpoint(pod_ip: str, port: int) -> str:

@@ -12,7 +12,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from mortise_common.errors import StartupError
 from mortise_common.runtime import credentials, logs
 from mortise_common.runtime.rpc_calls import CallInterceptor
-from mortise_common.telemetry import monitor, tracing
+from mortise_common.telemetry import tracing
+from mortise_common.telemetry.monitor import Probes
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ READINESS = ""
 _PROBES = {LIVENESS: "/health", READINESS: "/ready"}
 # What a failure to connect says when the peer is there, and only one side speaks TLS or the certificate is not trusted.
 _FAILED_HANDSHAKE = re.compile(r"last error: \w+: \S+ (tls handshake|custom verification|socket closed)", re.I)
-# A peer that dies as it is dialled says the same, but not for this long.
+# A peer that dies as it is dialled gives the same error, so only one that lasts this long is reported.
 _HANDSHAKE_SECONDS = 2
 _WRONG_TOKEN = "refuses our service token. Give every service the same --service-token or --service-token-file"
 _WRONG_TLS = (
@@ -67,7 +68,7 @@ def open_channel(address: str) -> grpc.aio.Channel:
 
 
 def call_metadata(span: tracing.Span = tracing.NO_SPAN, team: str = "") -> tuple[tuple[str, str], ...]:
-    """Returns the token and the ids for a call. An interceptor would cost a task for each call and a hop a message."""
+    """Returns the token and the ids for a call. An interceptor would add a task to each call, and slow each message."""
     named = {"x-request-id": request_id} if (request_id := logs.request_id()) else {}
     return (*credentials.headers(team).items(), *span.headers().items(), *named.items())
 
@@ -111,7 +112,8 @@ class PeerDiagnostics:
 class RpcServer:
     """A server that answers health checks from `start` on: alive at once, and ready when it is told so."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, probes: Probes) -> None:
+        self._probes = probes
         self.server = grpc.aio.server(interceptors=[CallInterceptor()], options=_SERVER_OPTIONS)
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
@@ -132,7 +134,7 @@ class RpcServer:
         status = health_pb2.HealthCheckResponse.SERVING if healthy else health_pb2.HealthCheckResponse.NOT_SERVING
         await self._health.set(service, status)
         if service in _PROBES:
-            monitor.probes[_PROBES[service]] = healthy
+            self._probes[_PROBES[service]] = healthy
 
     async def serve_until(self, stopping: asyncio.Event, drain_seconds: float) -> None:
         """Reports ready until `stopping` is set, then refuses new calls and lets those in progress finish."""
