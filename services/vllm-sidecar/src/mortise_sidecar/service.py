@@ -10,6 +10,7 @@ from mortise_common.errors import MortiseError, OverloadedError, StartupError, U
 from mortise_common.runtime.lifecycle import in_daemon_thread
 from mortise_common.runtime.rpc import READINESS, RpcServer
 from mortise_common.telemetry import metrics
+from mortise_common.telemetry.monitor import Probes
 from mortise_model.files import ModelFiles
 from mortise_model.metrics import requests_by_state
 from mortise_proto.v2 import worker_pb2_grpc
@@ -37,8 +38,8 @@ class Settings:
     fingerprint: str = ""
 
 
-async def serve(stopping: asyncio.Event, *, settings: Settings) -> None:
-    rpc = RpcServer(settings.listen)
+async def serve(stopping: asyncio.Event, probes: Probes, *, settings: Settings) -> None:
+    rpc = RpcServer(settings.listen, probes)
     async with aclosing(Vllm(settings.vllm_url, settings.vllm_api_key)) as vllm:
         servicer = SidecarServicer(vllm, settings.max_requests, settings.fingerprint)
         worker_pb2_grpc.add_WorkerServicer_to_server(servicer, rpc.server)

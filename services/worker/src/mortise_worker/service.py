@@ -13,6 +13,7 @@ from mortise_common.runtime.health import PROGRESS
 from mortise_common.runtime.lifecycle import freeze_heap, in_daemon_thread
 from mortise_common.runtime.rpc import PeerDiagnostics, RpcServer, call_metadata, open_channel
 from mortise_common.telemetry import metrics, tracing
+from mortise_common.telemetry.monitor import Probes
 from mortise_grammar.store import RedisStore
 from mortise_proto.v2 import compiler_pb2, compiler_pb2_grpc, worker_pb2_grpc
 from mortise_worker import host
@@ -33,6 +34,7 @@ _FETCH_SECONDS = 2
 
 async def serve(
     stopping: asyncio.Event,
+    probes: Probes,
     *,
     settings: ModelSettings,
     listen: str,
@@ -41,7 +43,7 @@ async def serve(
     drain_seconds: float,
     fingerprint: str = "",
 ) -> None:
-    rpc = RpcServer(listen)
+    rpc = RpcServer(listen, probes)
     servicer = WorkerServicer(fingerprint)
     worker_pb2_grpc.add_WorkerServicer_to_server(servicer, rpc.server)
     await rpc.start()
