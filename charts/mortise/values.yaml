@@ -54,8 +54,8 @@ tls:
 otel:
   # An OTLP receiver, such as http://collector.monitoring:4318. Without one, no trace is sent.
   endpoint: ""
-  # http/protobuf or grpc.
-  protocol: http/protobuf
+  # http/protobuf or grpc. By default it is grpc if the endpoint's port is 4317, and otherwise http/protobuf.
+  protocol: ""
   # The share of requests that is traced, unless the caller's traceparent decides.
   sampleRatio: 0.1
   # Any other OTEL_* variables, as in a pod. They override those above.

@@ -121,7 +121,7 @@ CACHES = [
     ),
     graph(
         "Redis errors",
-        "Of all models. Commands that failed, or were skipped while Redis was away. No request fails for them.",
+        "Of all models. Commands that failed, or were skipped while Redis was away. Only stored responses need them.",
         "ops",
         {"{{component}}": rate(of_namespace("mortise_redis_errors_total"), "component")},
     ),

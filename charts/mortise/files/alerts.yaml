@@ -41,7 +41,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.component }} cannot use Redis
-          description: No request fails, but grammars are compiled again and each gateway counts the keys' limits alone.
+          description: Grammars are compiled again, and each gateway counts the keys' limits alone. Only requests that refer to a stored response fail.
 
   - name: mortise-requests
     rules:

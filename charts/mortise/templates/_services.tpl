@@ -20,7 +20,9 @@
 - name: OTEL_RESOURCE_ATTRIBUTES
   value: k8s.namespace.name={{ $.Release.Namespace }},k8s.pod.name=$(POD_NAME)
 - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
-- {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: {{ $.Values.otel.protocol }}}
+{{- with $.Values.otel.protocol }}
+- {name: OTEL_EXPORTER_OTLP_PROTOCOL, value: {{ . }}}
+{{- end }}
 - {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}
 - {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote $.Values.otel.sampleRatio }}}
 {{- end }}

@@ -100,7 +100,7 @@ class Connection:
         if status == 401 and not self._key:
             return AccessError(f"{self.name} needs a key: set OPENAI_API_KEY, or give --api-key")
         if status == 401:
-            return AccessError(f"{self.name} refused the key: check OPENAI_API_KEY or --api-key")
+            return AccessError(f"{self.name} refused the key: check --api-key, MORTISE_API_KEY or OPENAI_API_KEY")
         if status == 403:
             return AccessError(message)
         # These two are this request's own fault, however long one waits.
