@@ -8,6 +8,7 @@ import pytest
 from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_gateway.backends.deployment import Deployment, Outage
 from mortise_gateway.backends.workers import waiting_room
+from mortise_gateway.dialects.registry import DIALECTS
 from tests.gateway.in_process import gateway_client
 from tests.gateway.served.scripted import ScriptedWorker
 from tests.support.contract import error_of
@@ -117,3 +118,10 @@ async def test_a_client_that_gives_up_waiting_is_a_server_error(cluster, fields)
     await reaches(cluster, 1, "mortise_requests_total", status="503", code="left_while_held")
     await reaches(cluster, 1, "mortise_unserved_requests_total", outcome="left")
     await reaches(cluster, 0, "mortise_requests_held")
+
+
+async def test_every_generating_route_has_its_series_before_its_first_error(cluster):
+    lines = (await cluster.http.get("/metrics")).text.splitlines()
+    waiting = [line for line in lines if 'model="spare"' in line and 'code="unavailable"' in line]
+
+    assert [each.path for each in DIALECTS if not any(f'route="{each.path}"' in line for line in waiting)] == []

@@ -191,7 +191,8 @@ def _add_metrics(app: FastAPI, gateway: Gateway, settings: Settings) -> None:
         if Exchange.of(request.scope).key.models is not None:
             raise AuthenticationError("The metrics show every model, so they need a key that may use every model.")
         gauges = {name: backend.gauges for name, backend in gateway.catalog.serving.items()}
-        return Response(await render_metrics(gauges, settings.child_metrics), media_type=CONTENT_TYPE)
+        page = await render_metrics(gauges, [dialect.path for dialect in DIALECTS], settings.child_metrics)
+        return Response(page, media_type=CONTENT_TYPE)
 
     app.add_route("/metrics", metrics, include_in_schema=False)
 

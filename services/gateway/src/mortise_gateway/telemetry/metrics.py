@@ -26,7 +26,6 @@ _TOKEN_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.1
 _TOKEN_TYPES = ("prompt", "cached", "completion", "reasoning", "forced")
 _OUTCOMES = ("valid", "cut", "closed_early", "regenerated", "refused")
 _CACHES = ("gateway", "compiler", "redis", "miss")
-_GENERATING_ROUTES = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
 _ALARMING = (RequestError, UpstreamError, UnavailableError, LeftWhileHeldError, OutOfTimeError, OverloadedError)
 
 _REQUESTS = Counter("mortise_requests", "Requests that have ended.", ["model", "route", "status", "code"])
@@ -54,7 +53,6 @@ REDIS_ERRORS = Counter("mortise_redis_errors", REDIS_ERRORS_HELP)
 
 # The other labels' values whose series start at zero. Otherwise `rate` would miss each one's first event.
 _BY_MODEL: dict[Counter | Histogram, list[tuple[str, ...]]] = {
-    _REQUESTS: [(route, str(error.status), error.code) for route, error in product(_GENERATING_ROUTES, _ALARMING)],
     _DURATION: [],
     _FIRST_TOKEN: [()],
     _PER_TOKEN: [()],
@@ -148,15 +146,19 @@ def _count_tokens(record: Record, generation: GenerationRecord, first_token_at: 
             _OVERRULED.labels(model, value["keyword"]).inc()
 
 
-async def render_metrics(backends: Mapping[str, Gauges], children: Sequence[str]) -> bytes:
-    """Returns the page for Prometheus, from the counters here and the gauges of each model's backend."""
-    _follow(set(backends))
+async def render_metrics(backends: Mapping[str, Gauges], routes: Sequence[str], children: Sequence[str]) -> bytes:
+    """Returns the page for Prometheus, from the counters here and the gauges of each model's backend.
+
+    On each of the `routes`, the series of the errors that raise an alert start at zero.
+    """
+    _follow(set(backends), routes)
     return await render({"component": "gateway"}, _of_backends(backends), children)
 
 
-def _follow(models: set[str]) -> None:
+def _follow(models: set[str], routes: Sequence[str]) -> None:
     """Starts the series of new models, and drops those of removed ones."""
-    for metric, known in _BY_MODEL.items():
+    errors = [(route, str(error.status), error.code) for route, error in product(routes, _ALARMING)]
+    for metric, known in [(_REQUESTS, errors), *_BY_MODEL.items()]:
         for model in _listed - models:
             metric.remove_by_labels({"model": model})
         for model, others in product(models - _listed, known):
