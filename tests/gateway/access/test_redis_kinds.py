@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 import redis
 
+from mortise_common.runtime.redis_client import RedisConnection
 from mortise_gateway.access import ledger
 from mortise_gateway.access.buckets import DAILY, Demand
 from mortise_gateway.storage.redis_store import RedisStore as Responses
@@ -70,3 +71,14 @@ async def test_responses_and_grammars_are_kept(url):
     assert grammars.failures == 0
     await responses.close()
     await grammars.close()
+
+
+async def test_responses_outlast_the_loss_of_the_script(url):
+    responses = Responses(url, 60, 2**20)
+    assert await responses.put("shop", "resp", {"body": b"kept"})
+    connection = RedisConnection(url)
+    await connection.command("script_flush")
+
+    assert await responses.get("shop", ["resp"], "body") == [b"kept"]
+    await responses.close()
+    await connection.close()

@@ -136,6 +136,7 @@ class Ledger:
             # The braces keep an account's buckets on one node of a cluster. A name's own braces could break that.
             tag = quote(update.account.name, errors="replace")
             names = [f"mortise:rate:{{{tag}}}:{kind}" for kind in update.account.buckets]
+            # Not EVALSHA: a cluster's pipeline does not load a missing script, and a server's asks first at each trip.
             pipeline.execute_command("EVAL", _SCRIPT, len(names), *names, _take_unsent(update))
         for update, its_kinds, (fits, levels) in zip(updates, kinds, await pipeline.execute(), strict=True):
             account = update.account

@@ -53,9 +53,8 @@ class RedisStore(Store):
         digest = hashlib.sha256(owner.encode()).hexdigest()[:32]
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await self._redis.command(
-                    "eval", self._script, 1, _PREFIX, operation, digest, self.seconds, *arguments
-                )
+                script = (await self._redis.client()).register_script(self._script)
+                return await script([_PREFIX], [operation, digest, self.seconds, *arguments])
         except Exception as error:  # whatever answers there, and however
             self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
             REDIS_ERRORS.inc()
