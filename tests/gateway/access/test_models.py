@@ -43,7 +43,7 @@ async def catalog_of(models, **options):
 
 
 def tried(catalog, name, allowed=None, prompt=RawPrompt("Hello")):  # noqa: B008
-    return [each.deployment.name for each in catalog.with_fallbacks(catalog.versions(name, allowed), prompt, allowed)]
+    return [each.deployment.name for each in catalog.candidates(name, prompt, allowed).backends]
 
 
 @pytest.mark.parametrize("allowed", [{"smol", "spare"}, {"gpt-4o", "spare", "not-deployed"}])

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Set
+from typing import NamedTuple
 
 from mortise_common.api.names import claims, fallback_names
 from mortise_common.errors import InvalidRequestError, MortiseError, UnavailableError, UnknownModelError
@@ -14,6 +15,14 @@ from mortise_gateway.catalog.splits import in_turn, main_version
 from mortise_gateway.core.request import Prompt
 
 log = logging.getLogger(__name__)
+
+
+class Candidates(NamedTuple):
+    """The backends to try for a request, in order."""
+
+    backends: list[Backend]
+    # The first was drawn from several versions that share the name.
+    split: bool
 
 
 class Catalog:
@@ -60,41 +69,43 @@ class Catalog:
 
     def resolve(self, name: str | None, allowed: Set[str] | None = None) -> Backend:
         """Finds the backend of a name. Of several versions, it is the one with the largest share."""
-        return main_version(self.versions(name, allowed))
+        return main_version(self._versions(name, self.usable(allowed), restricted=allowed is not None))
 
-    def versions(self, name: str | None, allowed: Set[str] | None = None) -> list[Backend]:
-        """Finds the backends that share a name. A model that is not `allowed` is treated as one that does not exist."""
-        if not self._listed:
-            raise UnavailableError("The gateway is starting, and has not listed its models yet.")
+    def candidates(self, name: str | None, prompt: Prompt, allowed: Set[str] | None) -> Candidates:
+        """Lists the versions of a name, and then the first one's fallbacks. Their own fallbacks are not followed."""
         usable = self.usable(allowed)
-        if name in usable:
-            return usable[name]
-        if self._any_name or name is None:
-            backends = {backend for versions in usable.values() for backend in versions}
-            # A name that the key may not use must not be answered by another adapter, or by the bare model.
-            if name not in self.by_name and len(only := backends.intersection(self.backends.values()) or backends) == 1:
-                return list(only)
-        names = ", ".join(sorted(usable))
-        if allowed is None:
-            known = f"The models are: {names}." if names else "No model is deployed."
-        else:
-            known = f"This key may use: {names}." if names else "This key may use no model that is deployed."
-        if name is None:
-            raise InvalidRequestError(f"model: is required. {known}", "model")
-        scope = "" if allowed is None else " for this key"
-        raise UnknownModelError(f"There is no model {name[:256]!r}{scope}. {known}", "model")
-
-    def with_fallbacks(self, versions: list[Backend], prompt: Prompt, allowed: Set[str] | None) -> list[Backend]:
-        """Lists the backends to try: the versions, and the first one's fallbacks. Theirs are not followed."""
-        backends = in_turn(versions, prompt) if len(versions) > 1 else versions
-        if not (first := backends[0].deployment).spec.fallbacks:
-            return backends
-        usable = self.usable(allowed)
-        others = (usable[name] for name in fallback_names(first.claimant, self.by_name) if name in usable)
-        return list(dict.fromkeys([*backends, *map(main_version, others)]))
+        versions = self._versions(name, usable, restricted=allowed is not None)
+        split = len(versions) > 1
+        backends = in_turn(versions, prompt) if split else versions
+        if (first := backends[0].deployment).spec.fallbacks:
+            others = (usable[each] for each in fallback_names(first.claimant, self.by_name) if each in usable)
+            backends = list(dict.fromkeys([*backends, *map(main_version, others)]))
+        return Candidates(backends, split)
 
     def close(self) -> None:
         self._update([])
+
+    def _versions(self, name: str | None, usable: dict[str, list[Backend]], *, restricted: bool) -> list[Backend]:
+        """Finds the backends that share a name. A model that is not `usable` is treated as one that does not exist."""
+        if not self._listed:
+            raise UnavailableError("The gateway is starting, and has not listed its models yet.")
+        if name in usable:
+            return usable[name]
+        # A name that the key may not use must not be answered by another adapter, or by the bare model.
+        if name is None or (self._any_name and name not in self.by_name):
+            backends = {backend for versions in usable.values() for backend in versions}
+            models = backends.intersection(self.backends.values())
+            if len(models or backends) == 1:
+                return list(models or backends)
+        names = ", ".join(sorted(usable))
+        if restricted:
+            known = f"This key may use: {names}." if names else "This key may use no model that is deployed."
+        else:
+            known = f"The models are: {names}." if names else "No model is deployed."
+        if name is None:
+            raise InvalidRequestError(f"model: is required. {known}", "model")
+        scope = " for this key" if restricted else ""
+        raise UnknownModelError(f"There is no model {name[:256]!r}{scope}. {known}", "model")
 
     def _update(self, deployments: list[Deployment]) -> None:
         backends = {}

@@ -29,9 +29,8 @@ async def answer(gateway: Gateway, dialect: Dialect, exchange: Exchange) -> None
     """Answers a request. No status is sent until a backend has taken it, and it keeps its slots to the end."""
     with Admission(gateway, exchange) as admission:
         body, request = await read_request(admission, dialect.body)
-        versions = gateway.catalog.versions(request.model, exchange.key.models)
-        backends = gateway.catalog.with_fallbacks(versions, request.prompts[0], exchange.key.models)
-        note_model(backends[0].deployment.name, split=len(versions) > 1)
+        backends, split = gateway.catalog.candidates(request.model, request.prompts[0], exchange.key.models)
+        note_model(backends[0].deployment.name, split=split)
         context = await admission.admit_generation(request, backends[0])
 
         reply = Reply(backends[0].deployment.name, len(request.prompts), request.choices_per_prompt)
