@@ -137,8 +137,9 @@ async def main(names: list[str]) -> bool:
         ]
         keyless = {"api_key": None, "api_keys_file": None, "redis_url": None}
         patient = {"hold_seconds": 300, "hold_requests": 1, "request_seconds": 600, "client_seconds": 600}
+        store = {"store_seconds": 3600, "store_size": 64 * MIB}
         settings = Settings(
-            host="127.0.0.1", port=0, max_in_flight=4096, compiler_address=compiler, **keyless, **patient
+            host="127.0.0.1", port=0, max_in_flight=4096, compiler_address=compiler, **keyless, **patient, **store
         )
         stack.enter_context(one_core())
         freeze_heap()

@@ -10,7 +10,9 @@ from mortise_gateway.settings import Settings
 
 
 @asynccontextmanager
-async def gateway_client(folder, deployments=(), max_in_flight=1, discovery=None, api_keys_file=None):
+async def gateway_client(
+    folder, deployments=(), max_in_flight=1, discovery=None, api_keys_file=None, request_seconds=60
+):
     """It has no compiler."""
     settings = Settings(
         host="127.0.0.1",
@@ -21,8 +23,10 @@ async def gateway_client(folder, deployments=(), max_in_flight=1, discovery=None
         hold_seconds=60,
         hold_requests=1,
         max_in_flight=max_in_flight,
-        request_seconds=60,
+        request_seconds=request_seconds,
         client_seconds=60,
+        store_seconds=3600,
+        store_size=2**26,
         compiler_address=f"unix:{folder}/none",
     )
     async with (

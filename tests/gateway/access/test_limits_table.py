@@ -1,6 +1,7 @@
 """The manual's table of limits says what the code does."""
 
 import json
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,11 @@ def test_a_flags_row_has_its_default(table):
     rows = [(limit, flag) for limit, flag in table.values() if flag]
     assert rows
     assert rows == [(defaults[flag], flag) for _, flag in rows]
+
+
+def test_the_playground_has_the_limit_on_an_image():
+    script = files("mortise_gateway.playground").joinpath("static/images.js").read_text("utf-8")
+    assert f"const MOST_MEBIBYTES = {limits.IMAGE_BYTES // 2**20};" in script
 
 
 def test_the_workers_queue(table):

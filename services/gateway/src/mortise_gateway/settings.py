@@ -17,8 +17,8 @@ class Settings:
     request_seconds: float
     client_seconds: float
     # How long a stored response lasts after its last use, where 0 stores none, and the bytes that all may take.
-    store_seconds: int = 24 * 3600
-    store_size: int = 64 * 2**20
+    store_seconds: int
+    store_size: int
     # Whose pages may call the API: each as a browser writes it, or `*`.
     cors_origins: tuple[str, ...] = ()
     compiler_address: str = ""
