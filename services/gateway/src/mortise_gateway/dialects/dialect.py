@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import pydantic_core
 from typing_extensions import TypedDict
@@ -47,8 +47,8 @@ def json_bytes(value: object) -> bytes:
 
 
 def exact_json_bytes(value: object) -> bytes:
-    """Encodes JSON as `json_bytes` does, but more slowly, and with no number rounded."""
-    return exact_json.dumps(value, separators=(",", ":")).encode()
+    """Encodes JSON as `json_bytes` does, but rounds no number. It is for what may hold a schema or arguments."""
+    return json_bytes(value) if exact_json.is_plain(value) else exact_json.dumps(value, separators=(",", ":")).encode()
 
 
 def new_id(prefix: str) -> str:
@@ -69,8 +69,8 @@ class Encoder(ABC):
     def whole(self) -> object:
         """Returns the body of a buffered reply."""
 
-    def encode(self, body: object) -> bytes:
-        return json_bytes(body)
+    def whole_bytes(self) -> bytes:
+        return json_bytes(self.whole())
 
     @abstractmethod
     def chunks(self, event: Event) -> Iterable[Chunk]: ...
@@ -89,18 +89,21 @@ class Encoder(ABC):
         return [error_body(error)]
 
     def frame(self, chunk: Chunk) -> bytes:
-        return b"data: " + self.encode(chunk) + b"\n\n"
+        return b"data: %b\n\n" % json_bytes(chunk)
 
 
 class NamedEventEncoder(Encoder):
     """Names each event of a stream after its `type`. Its bodies may hold a schema or arguments as objects."""
 
-    def encode(self, body: object) -> bytes:
-        """Encodes a body exactly if it has a schema or arguments whose numbers would otherwise be rounded."""
-        return super().encode(body) if exact_json.is_plain(body) else exact_json_bytes(body)
+    # The fields of an event in which those may stand.
+    exact_fields: ClassVar[frozenset[str]] = frozenset()
+
+    def whole_bytes(self) -> bytes:
+        return exact_json_bytes(self.whole())
 
     def frame(self, chunk: Chunk) -> bytes:
-        return f"event: {chunk['type']}\n".encode() + super().frame(chunk)
+        encode = json_bytes if self.exact_fields.isdisjoint(chunk) else exact_json_bytes
+        return b"event: %b\ndata: %b\n\n" % (chunk["type"].encode(), encode(chunk))
 
 
 class Body(Wire, ABC):

@@ -44,7 +44,7 @@ async def answer(gateway: Gateway, dialect: Dialect, exchange: Exchange) -> None
         if request.stream:
             await exchange.send_body(_frames(encoder, encoder.last_chunks()) + encoder.terminator, more=False)
         else:
-            await exchange.send_json(encoder.encode(encoder.whole()))
+            await exchange.send_json(encoder.whole_bytes())
 
 
 async def _collect(batches: AsyncGenerator[Batch], reply: Reply) -> None:

@@ -63,6 +63,8 @@ class Response(RepeatedSettings):
 
 
 class ResponseEncoder(NamedEventEncoder):
+    exact_fields = frozenset(["response", "item"])
+
     def __init__(
         self,
         reply: Reply,
