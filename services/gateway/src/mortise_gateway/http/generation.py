@@ -1,7 +1,7 @@
 """Serves the generating routes. They are on every reply's path, so they are plain ASGI, with no framework or task."""
 
 import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing
 from functools import partial
 
@@ -14,7 +14,7 @@ from mortise_gateway.generation.repairs import with_usable_tools
 from mortise_gateway.http.admission import Admission
 from mortise_gateway.http.body import read_request
 from mortise_gateway.http.exchange import Exchange
-from mortise_gateway.telemetry.record import note_model, watch
+from mortise_gateway.telemetry.record import note_batch, note_generation, note_model
 
 # Proxies close a connection that is silent for a minute, and a call is held back until it is whole.
 _HEARTBEAT_SECONDS = 15
@@ -36,9 +36,10 @@ async def answer(gateway: Gateway, dialect: Dialect, exchange: Exchange) -> None
         reply = Reply(backends[0].deployment.name, len(request.prompts), request.choices_per_prompt)
         encoder = body.encoder(reply)
         del body  # it may hold a second copy of a long history
+        note_generation(request, reply)
         generate = partial(generate_with_any, backends, context=context, reply=reply)
-        batches = watch(with_usable_tools(request, generate), request, reply)
-        await (_stream(batches, encoder, exchange) if request.stream else _collect(batches, reply))
+        async with aclosing(with_usable_tools(request, generate)) as batches:
+            await (_stream(batches, encoder, exchange) if request.stream else _collect(batches, reply))
         admission.settle()
         await encoder.keep(admission.shelf)
         if request.stream:
@@ -47,30 +48,30 @@ async def answer(gateway: Gateway, dialect: Dialect, exchange: Exchange) -> None
             await exchange.send_json(encoder.whole_bytes())
 
 
-async def _collect(batches: AsyncGenerator[Batch], reply: Reply) -> None:
-    async with aclosing(batches):
-        async for batch in batches:
-            for event in batch:
-                reply.add(event)
+async def _collect(batches: AsyncIterator[Batch], reply: Reply) -> None:
+    async for batch in batches:
+        note_batch(batch)
+        for event in batch:
+            reply.add(event)
 
 
-async def _stream(batches: AsyncGenerator[Batch], encoder: Encoder, exchange: Exchange) -> None:
+async def _stream(batches: AsyncIterator[Batch], encoder: Encoder, exchange: Exchange) -> None:
     sent_at = time.monotonic()
-    async with aclosing(batches):
-        async for batch in batches:
-            due = time.monotonic() - sent_at > _HEARTBEAT_SECONDS
-            if not exchange.replying:
-                if not (batch or due):
-                    continue  # a failure can still be a status
-                await exchange.send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-                exchange.error_trailer = lambda error: _frames(encoder, encoder.failure(error)) + encoder.terminator
-            body = b""
-            for event in batch:
-                encoder.reply.add(event)
-                body += _frames(encoder, encoder.chunks(event))
-            if body or due:
-                await exchange.send_body(body or _frames(encoder, encoder.heartbeat()) or b": working\n\n", more=True)
-                sent_at = time.monotonic()
+    async for batch in batches:
+        note_batch(batch)
+        due = time.monotonic() - sent_at > _HEARTBEAT_SECONDS
+        if not exchange.replying:
+            if not (batch or due):
+                continue  # a failure can still be a status
+            await exchange.send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+            exchange.error_trailer = lambda error: _frames(encoder, encoder.failure(error)) + encoder.terminator
+        body = b""
+        for event in batch:
+            encoder.reply.add(event)
+            body += _frames(encoder, encoder.chunks(event))
+        if body or due:
+            await exchange.send_body(body or _frames(encoder, encoder.heartbeat()) or b": working\n\n", more=True)
+            sent_at = time.monotonic()
 
 
 def _frames(encoder: Encoder, chunks: Iterable[Chunk]) -> bytes:

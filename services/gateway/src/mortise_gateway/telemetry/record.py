@@ -1,8 +1,6 @@
 """What is noted about a request while it runs. It becomes metrics, spans and a log line once the reply has left."""
 
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal
@@ -43,6 +41,12 @@ class GenerationRecord:
     first_token_at: float | None = None
     last_token_at: float = 0.0
     finished: list[Finished] = field(default_factory=list)
+
+    def add(self, batch: Batch) -> None:
+        if batch or self.first_token_at:  # a heartbeat may come before the first token
+            self.last_token_at = time.monotonic()
+            self.first_token_at = self.first_token_at or self.last_token_at
+        self.finished += [event for event in batch if type(event) is Finished]
 
     @property
     def constraint(self) -> str:
@@ -156,21 +160,13 @@ def serving_model() -> str:
     return record.served_by if (record := current.get()) else ""
 
 
-def watch(batches: AsyncGenerator[Batch], request: Request, reply: Reply) -> AsyncGenerator[Batch]:
-    """Times a generation and opens its span. Call it in the request's own task, whose later work joins that span."""
-    if not (record := current.get()):
-        return batches
-    record.model = record.model or reply.model
-    record.generation = GenerationRecord(request, reply, record.span.child("generate", "client"))
-    tracing.current.set(record.generation.span)
-    return _timed(batches, record.generation)
+def note_generation(request: Request, reply: Reply) -> None:
+    """Opens a generation's span. Call it in the request's own task, whose later work joins that span."""
+    if record := current.get():
+        record.generation = GenerationRecord(request, reply, record.span.child("generate", "client"))
+        tracing.current.set(record.generation.span)
 
 
-async def _timed(batches: AsyncGenerator[Batch], generation: GenerationRecord) -> AsyncGenerator[Batch]:
-    async with aclosing(batches):
-        async for batch in batches:
-            if batch or generation.first_token_at:  # a heartbeat may come before the first token
-                generation.last_token_at = time.monotonic()
-                generation.first_token_at = generation.first_token_at or generation.last_token_at
-            generation.finished += [event for event in batch if type(event) is Finished]
-            yield batch
+def note_batch(batch: Batch) -> None:
+    if (record := current.get()) and record.generation:
+        record.generation.add(batch)
