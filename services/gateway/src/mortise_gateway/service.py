@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _KEEP_ALIVE_SECONDS = 620
 _ERROR_TRAILER_SECONDS = 2
 _BACKLOG = 4096
-# Or the kernel would hold megabytes for each client that does not read, and hide from us that it does not.
+# Bounds a socket's send buffer. The kernel would hold megabytes for a client that does not read, and so hide it.
 _UNSENT_BYTES = 128 * 2**10
 
 

@@ -21,7 +21,6 @@ KeyFiles = dict[Path, str]
 _LIST, _BARE_KEY = "keys.yaml", "api-key"
 # The chart's list, for keys that are in a Secret of the user's own. An entry's key is the file key-NAME beside it.
 _SETTINGS, _OWN_FILE = "named-keys.yaml", "key-"
-_FIELDS = ("name", "key", "models", "requestsPerMinute", "tokensPerMinute", "tokensPerDay", "priority")
 _SHAPE = "it must have a list under `keys:`, with `key:` in each entry"
 _UNREADABLE = "not valid YAML. Check the indentation, give each field once, and put a key with punctuation in quotes"
 
@@ -50,8 +49,8 @@ _Rate = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_in_digits)]
 
 
 class KeyEntry(Manifest):
-    key: Annotated[_Text, AfterValidator(_sendable), Field(repr=False)]
     name: Annotated[_Text, StringConstraints(max_length=128), AfterValidator(_printable)] | None = None
+    key: Annotated[_Text, AfterValidator(_sendable), Field(repr=False)]
     models: list[_Text] | None = None
     requests_per_minute: _Rate | None = None
     tokens_per_minute: _Rate | None = None
@@ -64,6 +63,9 @@ class KeyEntry(Manifest):
         if isinstance(fields, dict) and fields.get("models", []) is None:
             raise ValueError("models is empty: write [] for no model, or leave it out for all of them")
         return fields
+
+
+_FIELDS = [field.alias or name for name, field in KeyEntry.model_fields.items()]
 
 
 class _KeyList(Manifest):
@@ -119,13 +121,14 @@ def _listed(file: Path, text: str) -> list[KeyEntry]:
             raise document.error(f"keys.{index} has the same key as keys.{first}", "keys", index, "key")
         if entry.name == entry.key:
             raise document.error(f"keys.{index}: the name is logged, so it must not be the key", "keys", index, "name")
-        if entry.name and _rates(by_name.setdefault(entry.name, entry)) != _rates(entry):
+        if entry.name and _shared_settings(by_name.setdefault(entry.name, entry)) != _shared_settings(entry):
             problem = f"keys.{index} shares its name, and so its counts, with a key that has other limits"
             raise document.error(problem, "keys", index, "name")
     return entries
 
 
-def _rates(entry: KeyEntry) -> tuple[int | None, ...]:
+def _shared_settings(entry: KeyEntry) -> tuple[int | None, ...]:
+    """Returns the rates and the priority, on which the keys of one name must agree."""
     return entry.requests_per_minute, entry.tokens_per_minute, entry.tokens_per_day, entry.priority or 0
 
 

@@ -62,7 +62,8 @@ class Keyring:
             return ANYONE
         scheme, _, rest = headers.get(b"authorization", b"").partition(b" ")
         offered = [rest] if scheme.lower() == b"bearer" else []
-        offered += [headers[b"x-api-key"]] if b"x-api-key" in headers else []
+        if b"x-api-key" in headers:
+            offered.append(headers[b"x-api-key"])
         if not offered:
             ways = "`Authorization: Bearer KEY`, or as `x-api-key: KEY`"
             raise AuthenticationError(f"This server needs an API key: send it as {ways}.")

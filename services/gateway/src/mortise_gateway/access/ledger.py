@@ -116,7 +116,9 @@ class Ledger:
         except Exception as error:  # whatever answers there, and however
             self.responsive = False
             REDIS_ERRORS.inc()
-            self._warn(str(error).rpartition("caused error: ")[2][:200] or "it does not answer")
+            if self._warnings.allows():
+                cause = str(error).rpartition("caused error: ")[2][:200] or "it does not answer"
+                log.warning("Counting rate limits in this replica, without Redis: %s", cause)
             for update in updates:
                 update.account.ahead_of_redis = True
                 self._changed.add(update.account)
@@ -148,10 +150,6 @@ class Ledger:
                 for kind, demand in update.demands.items():
                     account.add(kind, -demand.taken)
                     self.report(account)
-
-    def _warn(self, cause: str) -> None:
-        if self._warnings.allows():
-            log.warning("Counting rate limits in this replica, without Redis: %s", cause)
 
 
 def _take_unsent(update: _Update) -> str:

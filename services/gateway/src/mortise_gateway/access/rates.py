@@ -17,13 +17,13 @@ _UNITS = {"requests": "requests per min (RPM)", "tokens": "tokens per min (TPM)"
 
 class RateLimiter:
     def __init__(self, ledger: Ledger | None) -> None:
-        self.ledger = ledger
+        self._ledger = ledger
         self._accounts: dict[str, Account] = {}
 
     def reservation(self, key: Key) -> "Reservation":
         account = self._accounts.setdefault(key.name, Account(key.name))
         account.set_limits(key.rates)
-        return Reservation(account, self.ledger)
+        return Reservation(account, self._ledger)
 
 
 class Reservation:
@@ -53,7 +53,8 @@ class Reservation:
                         "tokens",
                     )
             demands |= dict.fromkeys(TOKEN_KINDS, Demand(needed, needed if budget else prompt + self._step))
-        if not (await self._ledger.take(self.account, demands) if self._ledger else self.account.take(demands)):
+        taken = await self._ledger.take(self.account, demands) if self._ledger else self.account.take(demands)
+        if not taken:
             raise self._refusal(demands)
         self._reserved = demands["tokens"].taken if "tokens" in demands else 0
 

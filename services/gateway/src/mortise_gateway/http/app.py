@@ -19,6 +19,7 @@ from mortise_common.errors import (
 )
 from mortise_common.runtime import credentials
 from mortise_common.telemetry.metrics import CONTENT_TYPE
+from mortise_gateway.backends.backend import Backend
 from mortise_gateway.dialects.dialect import Dialect, new_id
 from mortise_gateway.dialects.registry import DIALECTS
 from mortise_gateway.gateway import Gateway
@@ -86,24 +87,16 @@ def admin_app(gateway: Gateway, settings: Settings, *, on_loopback: bool) -> ASG
     process = new_id("")
 
     @app.get("/load")
-    async def report() -> Response:
+    async def load() -> Response:
         backends = gateway.catalog.backends
-        return json_response(
-            GatewayReport(
-                models={name: backend.load.recent_peak for name, backend in backends.items()},
-                protocol=PROTOCOL,
-                process=process,
-                outcomes=split_outcomes(),
-                adapters={
-                    name: {
-                        key: AdapterReport(workers=each.gauges.ready_workers or 0, fault=each.fault)
-                        for key, each in adapters.items()
-                    }
-                    for name, backend in backends.items()
-                    if (adapters := backend.adapters)
-                },
-            ).model_dump()
+        report = GatewayReport(
+            models={name: backend.load.recent_peak for name, backend in backends.items()},
+            protocol=PROTOCOL,
+            process=process,
+            outcomes=split_outcomes(),
+            adapters={name: _adapter_reports(backend) for name, backend in backends.items() if backend.adapters},
         )
+        return json_response(report.model_dump())
 
     @app.get("/upstreams/{name:path}")
     async def upstream_health(name: str) -> Response:
@@ -120,6 +113,13 @@ def admin_app(gateway: Gateway, settings: Settings, *, on_loopback: bool) -> ASG
 
     origins = Origins((), only_host=settings.host if on_loopback and credentials.accepts("") else None)
     return TelemetryMiddleware(EdgeMiddleware(app, partial(_authorise_admin, origins), settings.request_seconds, posts))
+
+
+def _adapter_reports(backend: Backend) -> dict[str, AdapterReport]:
+    return {
+        key: AdapterReport(workers=adapter.gauges.ready_workers or 0, fault=adapter.fault)
+        for key, adapter in backend.adapters.items()
+    }
 
 
 def _authorise_admin(origins: Origins, exchange: Exchange) -> None:
@@ -161,7 +161,7 @@ async def _on_wrong_route(request: Request, error: HTTPException) -> Response:
 
 
 def _advice_on(path: str) -> str:
-    """Says why there is no such path. Only one that ends as one of ours does has the base URL to blame."""
+    """Advises on an unknown path. If it ends like one of ours, the client's base URL is probably wrong."""
     ours = ["/v1/models", *(each.path for each in (*DIALECTS, *ROUTES) if each.path != "/")]
     if meant := next((each for each in ours if path != each and path.endswith(each.removeprefix("/v1"))), None):
         return f"Did you mean {meant}? An OpenAI client's base URL ends in /v1, and an Anthropic client's does not."

@@ -34,13 +34,6 @@ async def read_body(admission: Admission, kind: type[WireType]) -> WireType:
 async def read_request(admission: Admission, kind: type[BodyType]) -> tuple[BodyType, Request]:
     """Reads a body, with the stored items that it refers to, and decodes it into a request."""
     data = await _receive(admission)
-
-    def decode() -> Request:
-        request = body.request()
-        if size > MOST_VALUES:  # a shorter body cannot pass its limits
-            check_constraint_size(request)
-        return repaired(replace(request, large=True) if large else request, admission.exchange.key.cache_salt)
-
     with json_text.one_body(len(data)):
         body = await _validated(data, kind)
         size = len(data) + await body.recall(admission.shelf)
@@ -48,7 +41,14 @@ async def read_request(admission: Admission, kind: type[BodyType]) -> tuple[Body
             raise _too_large("With its stored items, the body")
         if large := size > _LARGE_BYTES:
             admission.slots.hold_body(size)
-        return body, await in_thread_if(large, decode)
+        return body, await in_thread_if(large, lambda: _decoded(body, size, admission.exchange.key.cache_salt))
+
+
+def _decoded(body: Body, size: int, cache_salt: str) -> Request:
+    request = body.request()
+    if size > MOST_VALUES:  # a shorter body cannot pass its limits
+        check_constraint_size(request)
+    return repaired(replace(request, large=True) if size > _LARGE_BYTES else request, cache_salt)
 
 
 async def _validated(data: bytearray, kind: type[WireType]) -> WireType:

@@ -41,15 +41,15 @@ def _chat(content: str, **fields: Any) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class _Route:
+class _Entry:
     tag: str
     description: str
     # Bodies, by their titles.
     examples: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-_ROUTES = {
-    "/v1/chat/completions": _Route(
+_ENTRIES = {
+    "/v1/chat/completions": _Entry(
         _OPENAI,
         "Answers a conversation. `response_format` or a `guided_` field constrains the content, and a call's arguments "
         "always fit its tool's `parameters`. The reply's `mortise` field says how the constraint was held, and its "
@@ -67,7 +67,7 @@ _ROUTES = {
             "A stream of free text": _chat(_QUESTION, stream=True),
         },
     ),
-    "/v1/responses": _Route(
+    "/v1/responses": _Entry(
         _OPENAI,
         "Answers in the Responses form, which `text.format` constrains. Unless `store` is false, the response is kept "
         "for a time, and `previous_response_id` goes on from it.",
@@ -80,11 +80,11 @@ _ROUTES = {
             }
         },
     ),
-    "/v1/responses/{response_id}": _Route(_OPENAI, "Reads or deletes a response that was stored for this key."),
-    "/v1/responses/{response_id}/input_items": _Route(
+    "/v1/responses/{response_id}": _Entry(_OPENAI, "Reads or deletes a response that was stored for this key."),
+    "/v1/responses/{response_id}/input_items": _Entry(
         _OPENAI, "Lists the items that a stored response answers. The query may have `after`, `limit` and `order`."
     ),
-    "/v1/messages": _Route(
+    "/v1/messages": _Entry(
         _ANTHROPIC,
         "Answers in the Messages form. `output_config.format` constrains the text, and a `tool_use` block's input "
         "always fits its tool's `input_schema`.",
@@ -94,60 +94,60 @@ _ROUTES = {
             )
         },
     ),
-    "/v1/embeddings": _Route(_RETRIEVAL, "Gives a vector for each `input`.", {"Two texts": {"input": _DOCUMENTS}}),
-    "/v1/rerank": _Route(
+    "/v1/embeddings": _Entry(_RETRIEVAL, "Gives a vector for each `input`.", {"Two texts": {"input": _DOCUMENTS}}),
+    "/v1/rerank": _Entry(
         _RETRIEVAL,
         "Orders the `documents` by how well each answers the `query`.",
         {"Two documents": {"query": _QUESTION, "documents": _DOCUMENTS}},
     ),
-    "/v1/responses/input_tokens": _Route(
+    "/v1/responses/input_tokens": _Entry(
         _TOKENS, "Counts the prompt of a Responses request.", {"A question": {"input": _QUESTION}}
     ),
-    "/v1/messages/count_tokens": _Route(
+    "/v1/messages/count_tokens": _Entry(
         _TOKENS, "Counts the prompt of a Messages request.", {"A question": _chat(_QUESTION)}
     ),
-    "/tokenize": _Route(
+    "/tokenize": _Entry(
         _TOKENS, "Gives the token ids of a text, or of a chat request's prompt.", {"A text": {"prompt": _QUESTION}}
     ),
-    "/detokenize": _Route(_TOKENS, "Gives the text of token ids.", {"Three tokens": {"tokens": [300, 400, 500]}}),
-    "/v1/completions": _Route(
+    "/detokenize": _Entry(_TOKENS, "Gives the text of token ids.", {"Three tokens": {"tokens": [300, 400, 500]}}),
+    "/v1/completions": _Entry(
         _OPENAI,
         "Continues text or token ids, with no chat template. Control tokens in the prompt count as such.",
         {"One of some strings": {"prompt": "France's capital is", "guided_choice": [" Paris", " Rome"], **_BOUNDED}},
     ),
-    "/v1/models": _Route(
+    "/v1/models": _Entry(
         _OPENAI, "Lists the models that the key may use, with what each can do and whether it is ready."
     ),
-    "/v1/models/{model}": _Route(_OPENAI, "Gives one model's context length, tool format and capabilities."),
-    "/v1/grammars": _Route(
+    "/v1/models/{model}": _Entry(_OPENAI, "Gives one model's context length, tool format and capabilities."),
+    "/v1/grammars": _Entry(
         _CONSTRAINTS,
         "Compiles a chat request's constraint and tools, which warms the cache. `checked` lists what only the "
         "validator holds, `repairs` what was changed in a schema, and `warnings` what is probably a mistake. Each of "
         "`samples` gets the mask's verdict and the validator's.",
         {"A schema and two samples": {"response_format": _FORMAT, "samples": ['{"city": "Paris"}', '{"city": 75}']}},
     ),
-    "/v1/schemas/infer": _Route(
+    "/v1/schemas/infer": _Entry(
         _CONSTRAINTS,
         "Makes a JSON Schema that fits the examples. A key that all of them have is required.",
         {"Two people": {"examples": [{"name": "Ada", "age": 36}, {"name": "Bo"}]}},
     ),
-    "/generate": _Route(
+    "/generate": _Entry(
         _TGI,
         "Continues a raw prompt, greedily unless a sampling parameter is set. `parameters.grammar` constrains it.",
         {"JSON that fits a schema": _TGI_BODY},
     ),
-    "/generate_stream": _Route(
+    "/generate_stream": _Entry(
         _TGI,
         "Continues a raw prompt as `/generate` does, with a server-sent event for each token.",
         {"JSON that fits a schema": _TGI_BODY},
     ),
-    "/": _Route(
+    "/": _Entry(
         _TGI,
         "Answers as `/generate` does but in a list, or with `stream` as `/generate_stream` does.",
         {"JSON that fits a schema": _TGI_BODY},
     ),
-    "/health": _Route(_SERVER, "Answers for as long as the gateway's process does."),
-    "/ready": _Route(_SERVER, "Answers 200 once the gateway can serve, and 503 while it starts."),
+    "/health": _Entry(_SERVER, "Answers for as long as the gateway's process does."),
+    "/ready": _Entry(_SERVER, "Answers 200 once the gateway can serve, and 503 while it starts."),
 }
 
 
@@ -155,9 +155,9 @@ def add_guide(document: dict[str, Any]) -> None:
     """Adds the introduction to an OpenAPI document, and to each of its routes a group, a description and examples."""
     document["info"]["description"] = _INTRODUCTION
     document["tags"] = [{"name": name, "description": description} for name, description in _TAGS.items()]
-    for path, route in _ROUTES.items():
+    for path, entry in _ENTRIES.items():
         for operation in document["paths"].get(path, {}).values():
-            operation |= {"tags": [route.tag], "description": route.description}
-            if route.examples:
-                examples = {title: {"value": body} for title, body in route.examples.items()}
+            operation |= {"tags": [entry.tag], "description": entry.description}
+            if entry.examples:
+                examples = {title: {"value": body} for title, body in entry.examples.items()}
                 operation["requestBody"]["content"]["application/json"]["examples"] = examples

@@ -45,8 +45,10 @@ class ApiDescription:
     ) -> dict[str, Any]:
         """Returns the arguments that describe a route to FastAPI."""
         success: dict[str, Any] = {"description": "The reply."}
-        success |= {"model": reply} if reply else {}
-        success |= {"content": _STREAM} if streams else {}
+        if reply:
+            success["model"] = reply
+        if streams:
+            success["content"] = _STREAM
         statuses = _ERRORS if body else (400, 401, 403, 404, 429, 431, 503)
         errors = {status: {"model": error, "description": _ERRORS[status]} for status in statuses}
         arguments: dict[str, Any] = {"responses": {200: success, **errors}, "response_model": None}

@@ -42,8 +42,8 @@ class Origins:
     def check(self, headers: Mapping[bytes, bytes]) -> None:
         """Raises if the request is for a foreign host name, or from an origin that is not admitted."""
         self.check_host(headers)
-        host, origin = (headers.get(name, b"").decode("latin-1") for name in (b"host", b"origin"))
-        if origin and self._admitted.isdisjoint((origin, _ANY)) and not _is_own(origin, host, headers):
+        origin = headers.get(b"origin", b"").decode("latin-1")
+        if origin and self._admitted.isdisjoint((origin, _ANY)) and not _is_own(origin, headers):
             raise ForeignOriginError(
                 f"A page of the origin {origin[:_SHOWN_CHARACTERS]!r} may not use this server. "
                 "To admit it, start the server with --cors-origin."
@@ -74,13 +74,13 @@ class _Cors(CORSMiddleware):
             await self.simple_response(scope, receive, send, headers)
 
 
-def _is_own(origin: str, host: str, headers: Mapping[bytes, bytes]) -> bool:
+def _is_own(origin: str, headers: Mapping[bytes, bytes]) -> bool:
     """Tells whether the origin is ours. The browser's word counts first, as a proxy may have changed the host."""
     if site := headers.get(b"sec-fetch-site"):
         return site in (b"same-origin", b"none")
     # Browsers send that header only to HTTPS and to loopback.
-    forwarded = headers.get(b"x-forwarded-host", b"").decode("latin-1").partition(",")[0]
-    hosts = {each.strip().lower() for each in (host, forwarded) if each}
+    named = headers.get(b"host", b""), headers.get(b"x-forwarded-host", b"").partition(b",")[0]
+    hosts = {each.decode("latin-1").strip().lower() for each in named if each}
     return _OWN_PAGE in headers or _authority(origin).lower() in hosts
 
 

@@ -1,10 +1,10 @@
 """Serves the routes that count and spell tokens. They run no model, and count only towards a key's requests."""
 
-from mortise_common.errors import InvalidRequestError
 from mortise_gateway.dialects.dialect import Body
 from mortise_gateway.dialects.messages.request import MessagesRequest, TokenCount
 from mortise_gateway.dialects.responses.request import InputTokens, ResponseRequest
 from mortise_gateway.dialects.tokens import Detokenized, DetokenizeRequest, Tokenized, TokenizeRequest
+from mortise_gateway.dialects.wire import refusal
 from mortise_gateway.http.admission import Admission
 from mortise_gateway.http.body import read_body, read_request
 
@@ -22,8 +22,7 @@ async def tokenize(admission: Admission) -> Tokenized:
     body, request = await read_request(admission, TokenizeRequest)
     backend = admission.backend_for(request.model)
     if attached := request.prompts[0].attachments:
-        cause = "has no token ids: count with /v1/responses/input_tokens instead"
-        raise InvalidRequestError(f"{attached[0].origin}: {cause}", attached[0].origin)
+        raise refusal(attached[0].origin, "has no token ids: count with /v1/responses/input_tokens instead")
     tokenizer = await backend.tokenizer(context)
     tokens = await tokenizer.tokenize(request)
     reply = Tokenized(count=len(tokens), max_model_len=backend.facts.context_length, tokens=tokens)

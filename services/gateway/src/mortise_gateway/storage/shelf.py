@@ -48,7 +48,8 @@ def _unpacked(packed: dict[str, bytes]) -> dict[str, bytes]:
     decompressor, found, room = zstandard.ZstdDecompressor(), {}, limits.BODY_BYTES
     for name, data in packed.items():
         try:
-            if (room := room - zstandard.frame_content_size(data)) < 0:
+            room -= zstandard.frame_content_size(data)
+            if room < 0:
                 raise BodyTooLargeError(f"The stored items are larger than the limit of {limits.BODY_BYTES >> 20} MiB.")
             found[name] = decompressor.decompress(data)
         except zstandard.ZstdError:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from starlette.types import Scope
 
 from mortise_common.runtime import logs
+from mortise_gateway.core.reply import Choice
 from mortise_gateway.core.request import Conversation, Message
 from mortise_gateway.telemetry.record import GenerationRecord, Record
 from mortise_gateway.telemetry.spans import method_of
@@ -23,7 +24,8 @@ def log_request(record: Record, scope: Scope, route: str, ended: float) -> None:
         values |= {"prompt_tokens": meter.prompt, "cached_tokens": meter.cached, "completion_tokens": meter.completion}
     if generation := record.generation:
         values |= _generated(record, generation)
-        values |= _texts(generation) if logs.with_prompts else {}
+        if logs.with_prompts:
+            values |= _texts(generation)
     if record.error and (logs.with_prompts or record.status >= 500):
         values["error"] = logs.describe(record.error)
     logs.access.info("%s %s", method_of(scope), route, extra=logs.fields(**values))
@@ -42,23 +44,19 @@ def _generated(record: Record, generation: GenerationRecord) -> dict[str, object
 def _texts(generation: GenerationRecord) -> dict[str, object]:
     return {
         "prompts": [
-            list(map(_logged, prompt.messages)) if isinstance(prompt, Conversation) else prompt.content
+            list(map(_logged_message, prompt.messages)) if isinstance(prompt, Conversation) else prompt.content
             for prompt in generation.request.prompts
         ],
-        "replies": [
-            _filled(
-                {
-                    "reasoning": choice.reasoning,
-                    "content": choice.content,
-                    "calls": [{"name": call.name, "arguments": call.arguments} for call in choice.calls],
-                }
-            )
-            for choice in generation.reply.choices
-        ],
+        "replies": list(map(_logged_choice, generation.reply.choices)),
     }
 
 
-def _logged(message: Message) -> dict[str, object]:
+def _logged_choice(choice: Choice) -> dict[str, object]:
+    calls = [{"name": call.name, "arguments": call.arguments} for call in choice.calls]
+    return _filled({"reasoning": choice.reasoning, "content": choice.content, "calls": calls})
+
+
+def _logged_message(message: Message) -> dict[str, object]:
     return _filled({"role": message.role, "content": message.text, **asdict(message), "parts": None})
 
 

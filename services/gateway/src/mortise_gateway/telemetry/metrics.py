@@ -118,7 +118,9 @@ def count_request(record: Record, route: str, key: str, ended: float) -> None:
 
 def _count_for_key(record: Record, key: str) -> None:
     model, meter = record.served_by, record.meter or Meter()
-    outcome = "failed" if record.error else "abandoned" if record.status == CLIENT_LEFT else "finished"
+    outcome = "abandoned" if record.status == CLIENT_LEFT else "finished"
+    if record.error:
+        outcome = "failed"
     _KEY_REQUESTS.labels(key, model, outcome).inc()
     abandoned = meter.prompt + meter.completion if outcome == "abandoned" else 0
     counts = {"prompt": meter.prompt, "cached": meter.cached, "completion": meter.completion, "abandoned": abandoned}
