@@ -20,8 +20,8 @@ from mortise_gateway.dialects.sampling import (
     lowest,
 )
 from mortise_gateway.dialects.template_variables import TemplateVariables
-from mortise_gateway.dialects.tools import LegacyToolFields
-from mortise_gateway.dialects.wire import Wire, fault_in, read_as, refusal
+from mortise_gateway.dialects.tools import ToolFields
+from mortise_gateway.dialects.wire import Wire, fault_in, located, read_as, refusal
 
 
 class CalledFunction(Wire):
@@ -82,7 +82,7 @@ class ChatMessage(Wire):
         return Message(role, parts, tuple(calls), reasoning=reasoning or said.reasoning, name=self.name)
 
 
-class ChatRequest(Body, ConstraintFields, LegacyToolFields, SamplingFields):
+class ChatRequest(Body, ConstraintFields, ToolFields, SamplingFields):
     messages: list[ChatMessage] = Field(min_length=1, max_length=limits.MESSAGES)
     max_tokens: Budget | None = None
     max_completion_tokens: Budget | None = None
@@ -99,7 +99,7 @@ class ChatRequest(Body, ConstraintFields, LegacyToolFields, SamplingFields):
     stream_options: StreamOptions = StreamOptions()
 
     def request(self) -> Request:
-        messages = tuple(message.message(f"messages[{index}]") for index, message in enumerate(self.messages))
+        messages = tuple(message.message(origin) for origin, message in located(self.messages, "messages"))
         return Request(
             model=self.model,
             prompts=(Conversation(messages),),

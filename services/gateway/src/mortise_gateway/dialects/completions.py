@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from mortise_gateway.core import limits
 from mortise_gateway.core.events import Content, Event, Finished, FinishReason, Started, Token
-from mortise_gateway.core.reply import Reply, Report
+from mortise_gateway.core.reply import Choice, Reply, Report
 from mortise_gateway.core.request import RawPrompt, Request
 from mortise_gateway.dialects.constraints import ConstraintFields
 from mortise_gateway.dialects.dialect import Body, Chunk, Dialect
@@ -130,12 +130,7 @@ class TextEncoder(CompletionEncoder):
             "created": self.created,
             "model": self.reply.model,
             "system_fingerprint": self.reply.fingerprint,
-            "choices": [
-                self._choice(
-                    index, self._echo(index) + choice.content, [*choice.echo, *choice.tokens], 0, choice.reason
-                )
-                for index, choice in enumerate(self.reply.choices)
-            ],
+            "choices": [self._whole_choice(index, choice) for index, choice in enumerate(self.reply.choices)],
             "usage": self.usage(),
             "mortise": self.reply.report,
         }
@@ -150,6 +145,10 @@ class TextEncoder(CompletionEncoder):
                 yield self.chunk(self._choice(event.choice, event.text, event.tokens, offset))
             case Finished():
                 yield self.chunk(self._choice(event.choice, "", reason=event.reason))
+
+    def _whole_choice(self, index: int, choice: Choice) -> TextChoice:
+        text = self._echo(index) + choice.content
+        return self._choice(index, text, [*choice.echo, *choice.tokens], reason=choice.reason)
 
     def _echo(self, index: int) -> str:
         if isinstance(prompt := self._body.prompt[index // self._body.n], str):

@@ -9,12 +9,12 @@ from mortise_common.errors import InvalidRequestError
 from mortise_gateway.core import limits
 from mortise_gateway.core.request import Conversation, Request
 from mortise_gateway.dialects.constraints import ConstraintFields
-from mortise_gateway.dialects.tools import LegacyToolFields
+from mortise_gateway.dialects.tools import ToolFields
 from mortise_gateway.generation.preflight import Preflight
 from mortise_grammar.validation.repairs.places import Kind
 
 
-class PreflightRequest(ConstraintFields, LegacyToolFields):
+class PreflightRequest(ConstraintFields, ToolFields):
     samples: list[Annotated[str, Field(max_length=limits.SAMPLE_LENGTH)]] = Field(default=[], max_length=limits.SAMPLES)
     """Whole replies. Calls are written in the model's tool format."""
 

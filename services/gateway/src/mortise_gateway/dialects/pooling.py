@@ -117,8 +117,9 @@ class RerankRequest(PoolingBody):
     def reply(self, model: str, pooled: Pooled) -> Ranking:
         results = [RankedDocument(index=index, relevance_score=row[0]) for index, row in enumerate(pooled.rows)]
         best = sorted(results, key=lambda result: -result["relevance_score"])[: self.top_n or None]
-        for result in best if self.return_documents else ():
-            result["document"] = {"text": self.documents[result["index"]]}
+        if self.return_documents:
+            for result in best:
+                result["document"] = {"text": self.documents[result["index"]]}
         return {"id": new_id("rerank-"), "model": model, "results": best, "usage": _usage(pooled)}
 
 

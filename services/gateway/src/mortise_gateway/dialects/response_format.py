@@ -8,7 +8,7 @@ from mortise_common.keywords import ASSERTIONS
 from mortise_gateway.core.request import Answer
 from mortise_gateway.dialects.strays import Strays, folded, unknown_field
 from mortise_gateway.dialects.structural_tags import structural_answer
-from mortise_gateway.dialects.wire import Wire, WireSchema, from_json_string, read_schema, refusal
+from mortise_gateway.dialects.wire import Wire, WireSchema, from_json_string, refusal, schema_at
 from mortise_grammar.constraint import Json, Regex, Schema
 
 _WRAPPER_FIELDS = ("name", "description", "schema", "strict")
@@ -92,7 +92,7 @@ class Format(Wire):
             if not isinstance(self.value, str):
                 raise refusal(origin, "must be a string: the pattern")
             return Answer(Regex(self.value, origin), origin)
-        schema = _schema_in(self.value, origin)
+        schema = schema_at(self.value, origin)
         return _unwrap(schema, origin) if self.type == "json_schema" else schema_answer(schema, origin)
 
 
@@ -111,14 +111,7 @@ def _unwrap(wrapper: Schema, origin: str) -> Answer:
         raise refusal(f"{origin}.{key[:64]}", cause)
     if "schema" not in given:
         return any_object(origin)
-    return schema_answer(_schema_in(given["schema"], f"{origin}.schema"), f"{origin}.schema")
-
-
-def _schema_in(value: object, origin: str) -> Schema:
-    try:
-        return read_schema(value)
-    except ValueError as error:
-        raise refusal(origin, str(error)) from None
+    return schema_answer(schema_at(given["schema"], f"{origin}.schema"), f"{origin}.schema")
 
 
 def _from_bare_string(value: object) -> object:

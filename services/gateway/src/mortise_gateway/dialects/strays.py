@@ -1,7 +1,6 @@
 """Finds the unknown fields that must not be ignored: those that hold a constraint, which would be dropped with them."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -27,31 +26,27 @@ def unknown_field(name: str, known: Collection[str]) -> str:
     return f"is not a field (did you mean {meant}?)" if meant else f"is not a field; the fields are {', '.join(known)}"
 
 
-@dataclass(frozen=True, eq=False)
 class Strays:
     """The stray fields of an object, with advice for each. A typo of one of the `spellings` counts as that name."""
 
-    advice: Mapping[str, str]
-    spellings: tuple[str, ...] = ()
-    # Also look one level into fields such as `extra_body`.
-    envelopes: bool = False
-    _by_folded: dict[str, str] = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "_by_folded", {folded(name): words for name, words in self.advice.items()})
+    def __init__(self, advice: Mapping[str, str], spellings: tuple[str, ...] = (), *, envelopes: bool = False) -> None:
+        """With `envelopes`, it also looks one level into fields such as `extra_body`."""
+        self._advice = {folded(name): words for name, words in advice.items()}
+        self._spellings = spellings
+        self._inner = Strays(advice, spellings) if envelopes else None
 
     def among(self, fields: Mapping[str, Any], names: Iterable[str]) -> tuple[str, str] | None:
         """Returns the path of the first stray field among those names, and why it is refused."""
         for number, name in enumerate(names):
             if (value := fields[name]) is None or value in _ASKS_NOTHING:
                 continue
-            advice = self._by_folded.get(folded(name))
+            advice = self._advice.get(folded(name))
             if not advice and number < _MOST_COMPARED and len(name) <= _LONGEST_TYPO:
-                advice = self.advice.get(_meant_by(name, self.spellings))
+                advice = self._advice.get(folded(_meant_by(name, self._spellings)))
             if advice:
                 return name, f"is not read here, so its constraint would be dropped: {advice}"
-            wraps = self.envelopes and isinstance(value, dict) and folded(name) in _ENVELOPES
-            if wraps and (inner := Strays(self.advice, self.spellings).among(value, value)):
+            is_envelope = isinstance(value, dict) and folded(name) in _ENVELOPES
+            if self._inner and is_envelope and (inner := self._inner.among(value, value)):
                 return f"{name}.{inner[0]}", inner[1]
         return None
 

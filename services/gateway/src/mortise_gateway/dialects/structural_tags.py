@@ -4,7 +4,7 @@ from typing import Any
 
 from mortise_gateway.core.request import Answer
 from mortise_gateway.dialects.strays import unknown_field
-from mortise_gateway.dialects.wire import from_json_string, read_schema, refusal
+from mortise_gateway.dialects.wire import from_json_string, refusal, schema_at
 from mortise_grammar.constraint import Json, Node, Repeat, Text, Until, either, sequence
 
 # A list of tags stands in the grammar twice, so each level can double it.
@@ -79,11 +79,9 @@ class _Reader:
             return Until(ends or [])
         listed = _items(fields, "tags", origin, _MOST_PARTS)
         tags = [self._tag(_object(each, place, _FIELDS["tag"]), place, depth) for place, each in listed]
-        return (
-            _triggered(fields, origin, tags, ends or [])
-            if kind == "triggered_tags"
-            else _separated(fields, origin, tags)
-        )
+        if kind == "triggered_tags":
+            return _triggered(fields, origin, tags, ends or [])
+        return _separated(fields, origin, tags)
 
     def _tag(self, fields: dict[str, Any], origin: str, depth: int) -> tuple[str, Node]:
         """Returns the text that begins the tag, and all the rest of it."""
@@ -147,7 +145,4 @@ def _flag(fields: dict[str, Any], name: str, origin: str) -> bool:
 
 
 def _json(value: object, origin: str) -> Json:
-    try:
-        return Json(read_schema(value), origin)
-    except ValueError as error:
-        raise refusal(origin, str(error)) from None
+    return Json(schema_at(value, origin), origin)

@@ -121,10 +121,8 @@ class WireTool(ToolDefinition):
 
     def flat(self) -> Any:
         """Returns the tool in the flat form in which a Response repeats it."""
-        return {
-            "type": self.type,
-            **self.definition.model_dump(include=set(ToolDefinition.model_fields), exclude_unset=True),
-        }
+        fields = self.definition.model_dump(include=set(ToolDefinition.model_fields), exclude_unset=True)
+        return {"type": self.type, **fields}
 
 
 class AllowedTools(Wire):
@@ -179,17 +177,11 @@ _AUTO = ToolChoice(type="auto")
 
 
 class ToolFields(Wire):
+    """The tools of a chat request. `functions` and `function_call` are the legacy form, with one call at a time."""
+
     tools: list[WireTool] = Field(default_factory=list, max_length=limits.TOOLS)
     tool_choice: WireToolChoice | None = None
     parallel_tool_calls: bool = True
-
-    def tooling(self) -> Tooling:
-        tools = by_name((origin, tool.tool(origin)) for origin, tool in located(self.tools, "tools"))
-        tooling = (self.tool_choice or _AUTO).narrow(tools, "tool_choice")
-        return tooling if self.parallel_tool_calls else replace(tooling, parallel=False)
-
-
-class LegacyToolFields(ToolFields):
     functions: list[ToolDefinition] = Field(default_factory=list, max_length=limits.TOOLS)
     function_call: WireToolChoice | None = None
 
@@ -204,12 +196,14 @@ class LegacyToolFields(ToolFields):
             raise conflict("tool_choice", "function_call")
         if self.function_call and self.tools:
             raise conflict("tools", "function_call")
-        if not self.functions and not self.function_call:
-            return super().tooling()
-        functions = by_name((at, each.as_function(at)) for at, each in located(self.functions, "functions"))
+        if self.functions:
+            tools = by_name((at, each.as_function(at)) for at, each in located(self.functions, "functions"))
+        else:
+            tools = by_name((at, each.tool(at)) for at, each in located(self.tools, "tools"))
         choice = self.tool_choice or self.function_call or _AUTO
-        origin = "tool_choice" if self.tool_choice else "function_call"
-        return replace(choice.narrow(functions, origin), parallel=False)
+        tooling = choice.narrow(tools, "function_call" if self.function_call else "tool_choice")
+        is_legacy = self.functions or self.function_call
+        return tooling if self.parallel_tool_calls and not is_legacy else replace(tooling, parallel=False)
 
 
 def by_name(tools: Iterable[tuple[str, Tool]]) -> dict[str, Tool]:

@@ -43,7 +43,7 @@ def _fail_fast(schema: object) -> None:
 
 
 class Wire(BaseModel):
-    # Frozen, or one that is a field's default would be deep-copied for every request.
+    # It is frozen so that pydantic does not deep-copy a field's default for every request.
     model_config = ConfigDict(frozen=True, extra="ignore", allow_inf_nan=False, use_attribute_docstrings=True)
 
     # The unknown fields that are refused.
@@ -145,6 +145,14 @@ def read_schema(value: object) -> Schema:
     if not isinstance(schema, dict | bool):
         raise ValueError("must be a JSON Schema: an object, or a string that holds one")
     return schema
+
+
+def schema_at(value: object, origin: str) -> Schema:
+    """Reads a schema outside a model's validation, where a fault has to name its own field."""
+    try:
+        return read_schema(value)
+    except ValueError as error:
+        raise refusal(origin, str(error)) from None
 
 
 def _listed(value: object) -> object:

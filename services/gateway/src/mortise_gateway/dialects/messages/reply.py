@@ -42,7 +42,7 @@ class Ending(TypedDict):
     stop_sequence: str | None
 
 
-class AssistantMessage(Ending):
+class MessageReply(Ending):
     id: str
     type: Literal["message"]
     role: Literal["assistant"]
@@ -65,7 +65,7 @@ class MessageEncoder(NamedEventEncoder):
         self._index = -1
         self._open_block: str | None = None
 
-    def whole(self) -> AssistantMessage:
+    def whole(self) -> MessageReply:
         choice, content = self._choice, list[ContentBlock]()
         if choice.reasoning and self._display != "none":
             shown = choice.reasoning if self._display == "summarized" else ""
@@ -87,13 +87,11 @@ class MessageEncoder(NamedEventEncoder):
             case Content():
                 yield from self._continue_with({"type": "text", "text": ""})
                 yield self._delta("text_delta", text=event.text)
-            case Call() | MoreArguments():
-                if isinstance(event, Call):
-                    yield from self._continue_with(_tool_use(event, {}))
-                if text := event.arguments if isinstance(event, Call) else event.text:
-                    yield self._delta("input_json_delta", partial_json=text)
-                if event.whole:
-                    yield from self._close()
+            case Call():
+                yield from self._continue_with(_tool_use(event, {}))
+                yield from self._arguments(event.arguments, whole=event.whole)
+            case MoreArguments():
+                yield from self._arguments(event.text, whole=event.whole)
             case Finished():
                 if event.reason == "stop":
                     yield from self._continue_with({"type": "text", "text": ""})
@@ -122,6 +120,12 @@ class MessageEncoder(NamedEventEncoder):
             self._index, self._open_block = self._index + 1, block["type"]
             yield {"type": "content_block_start", "index": self._index, "content_block": block}
 
+    def _arguments(self, text: str, *, whole: bool) -> Iterator[Chunk]:
+        if text:
+            yield self._delta("input_json_delta", partial_json=text)
+        if whole:
+            yield from self._close()
+
     def _delta(self, kind: str, **fields: str) -> Chunk:
         return {"type": "content_block_delta", "index": self._index, "delta": {"type": kind, **fields}}
 
@@ -135,7 +139,7 @@ class MessageEncoder(NamedEventEncoder):
     def _signature(self) -> str:
         return signature_of(self._choice.reasoning if self._display == "omitted" else "")
 
-    def _message(self, content: list[ContentBlock], ending: Ending, usage: MessageUsage) -> AssistantMessage:
+    def _message(self, content: list[ContentBlock], ending: Ending, usage: MessageUsage) -> MessageReply:
         return {
             "id": self._id,
             "type": "message",

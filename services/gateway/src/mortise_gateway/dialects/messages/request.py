@@ -14,7 +14,7 @@ from mortise_gateway.dialects.content import in_turns
 from mortise_gateway.dialects.dialect import Body, Dialect
 from mortise_gateway.dialects.messages.blocks import Blocks, Turn, system_messages
 from mortise_gateway.dialects.messages.errors import MessagesError
-from mortise_gateway.dialects.messages.reply import AssistantMessage, MessageEncoder
+from mortise_gateway.dialects.messages.reply import MessageEncoder, MessageReply
 from mortise_gateway.dialects.messages.toolbox import MessagesTool, MessagesToolChoice, Toolbox
 from mortise_gateway.dialects.response_format import WireFormat
 from mortise_gateway.dialects.sampling import Budget, Positive, SamplingFields, Stops, lowest
@@ -89,7 +89,8 @@ class MessagesRequest(Body, ConstraintFields, SamplingFields):
     def _answers(self) -> Iterator[Answer]:
         formats = {"output_config.format": self.output_config.format, "output_format": self.output_format}
         for origin, given in formats.items():
-            yield from given.answers(origin) if given else ()
+            if given:
+                yield from given.answers(origin)
         yield from super()._answers()
 
     def _effort(self) -> Effort | None:
@@ -117,4 +118,4 @@ class TokenCount(TypedDict):
     input_tokens: int
 
 
-MESSAGES = Dialect("/v1/messages", MessagesRequest, "Create a message", AssistantMessage, error=MessagesError)
+MESSAGES = Dialect("/v1/messages", MessagesRequest, "Create a message", MessageReply, error=MessagesError)

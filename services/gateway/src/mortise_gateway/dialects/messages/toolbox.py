@@ -57,8 +57,10 @@ class Toolbox:
 
     def tooling(self, choice: MessagesToolChoice) -> Tooling:
         tools = {name: tool for name, tool in self._tools.items() if name not in self._hidden or name == choice.name}
-        forced = choice.name if choice.type == "tool" else next(iter(self.skipped), None) if not tools else None
-        if choice.type in ("any", "tool") and forced in self.skipped and forced not in tools:
+        forced = choice.name if choice.type == "tool" else None
+        if choice.type == "any" and self.skipped and not tools:
+            forced = self.skipped[0]
+        if forced in self.skipped and forced not in tools:
             cause = f"requires a call of {forced!r}, a tool that Anthropic defines: declare it with an input_schema"
             raise refusal("tool_choice", cause)
         check_count(tools)

@@ -77,8 +77,9 @@ def message_of(item: RawItem, origin: str) -> Message | None:
         return InputItem.read(item, origin).message(origin)
     if kind == "additional_tools":
         return None
-    if kind.endswith("_call") and call_id and (tool := CLIENT_TOOLS.get(name := kind.removesuffix("_call"))):
-        return _call(call_id, name, _json(tool.arguments_in(item)))
+    is_call, called = kind.endswith("_call"), kind.removesuffix("_call")
+    if is_call and call_id and called in CLIENT_TOOLS:
+        return _call(call_id, called, _json(CLIENT_TOOLS[called].arguments_in(item)))
     if kind == "tool_search_output":
         found = (offer.tool.name for at, each in tools_loaded_by(item, origin) for offer in offers_of(each, at))
         text = f"These tools can now be called: {', '.join(found) or 'none'}"
@@ -88,7 +89,7 @@ def message_of(item: RawItem, origin: str) -> Message | None:
         return Message("tool", (_json(result),), call_id=call_id)
     # A generated image's `result` is its bytes.
     shown = item | {"result": None} if kind == "image_generation_call" else item
-    return Message("assistant" if kind.endswith("_call") else "user", (as_text(shown),))
+    return Message("assistant" if is_call else "user", (as_text(shown),))
 
 
 def _call(call_id: str, name: str, arguments: str) -> Message:

@@ -142,7 +142,9 @@ class ClientCallItem(CallItem):
 
     def wire(self, status: ItemStatus) -> OutputItem:
         kind, call = self._declaration.type, self._call
-        written = self._text if status == "completed" else call.arguments if call.whole else "{}"
+        written = call.arguments if call.whole else "{}"
+        if status == "completed":
+            written = self._text
         fields: Any = CLIENT_TOOLS[kind].fields_of_call(exact_json.loads(written))
         item: OutputItem = {"id": self.id, "type": f"{kind}_call", "status": status, "call_id": call.id}
         item.update(fields)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from typing_extensions import TypedDict
 
 from mortise_common.errors import RequestError
-from mortise_gateway.core.events import Call, Content, Event, Finished, MoreArguments, Reasoning, Started
+from mortise_gateway.core.events import Call, Content, Event, Finished, MoreArguments, Reasoning, Started, Token
 from mortise_gateway.core.reply import Reply, Report
 from mortise_gateway.dialects.dialect import Chunk, NamedEventEncoder, error_body, new_id
 from mortise_gateway.dialects.openai_reply import CachedTokens, ReasoningTokens
@@ -97,13 +97,14 @@ class ResponseEncoder(NamedEventEncoder):
     async def keep(self, shelf: Shelf) -> None:
         if self._to_store is None or not await stored.keep(shelf, self.whole(), self._to_store):
             self._to_store = None
-            self.reply.choices[0].tally.ignored += ("store",) if self._asked_to_store else ()
+            if self._asked_to_store:
+                self.reply.choices[0].tally.ignored += ("store",)
 
     def last_chunks(self) -> Iterator[Chunk]:
         yield {"type": f"response.{self._ending}", "response": self.whole()}
 
     def heartbeat(self) -> Iterator[Chunk]:
-        """Yields the event that Codex takes for life and otherwise ignores, after the first one if that is due."""
+        """Yields `response.in_progress`, which keeps Codex waiting. The first time, `response.created` precedes it."""
         if not self._opened:
             self._opened = True
             yield {"type": "response.created", "response": self._response("in_progress")}
@@ -115,14 +116,14 @@ class ResponseEncoder(NamedEventEncoder):
                 yield from self.heartbeat()
             case Reasoning():
                 yield from self._continue_with(ReasoningItem)
-                yield from self._add(event)
+                yield from self._add(event.text)
             case Content():
                 yield from self._continue_with(MessageItem)
-                yield from self._add(event)
+                yield from self._add(event.text, event.tokens)
             case Call() | MoreArguments():
                 if isinstance(event, Call):
                     yield from self._begin(call_item(event, self._declarations[event.name]))
-                yield from self._add(event)
+                yield from self._add(event.arguments if isinstance(event, Call) else event.text)
                 if event.whole:
                     yield from self._close("completed")
             case Finished():
@@ -150,20 +151,13 @@ class ResponseEncoder(NamedEventEncoder):
         yield from self._close("completed")
         self._open = item
         item.id = stored.item_id(item.id_prefix, self._id, "output", len(self._output))
-        yield {
-            "type": "response.output_item.added",
-            "output_index": len(self._output),
-            "item": item.wire("in_progress"),
-        }
+        added = item.wire("in_progress")
+        yield {"type": "response.output_item.added", "output_index": len(self._output), "item": added}
         yield from self._placed(item, item.opening())
 
-    def _add(self, event: Reasoning | Content | Call | MoreArguments) -> Iterator[Chunk]:
+    def _add(self, text: str, tokens: Sequence[Token] = ()) -> list[Chunk]:
         assert self._open
-        text = event.arguments if isinstance(event, Call) else event.text
-        if text:
-            yield from self._placed(
-                self._open, self._open.add(text, event.tokens if isinstance(event, Content) else ())
-            )
+        return self._placed(self._open, self._open.add(text, tokens)) if text else []
 
     def _close(self, status: Literal["completed", "incomplete"]) -> Iterator[Chunk]:
         if item := self._open:
