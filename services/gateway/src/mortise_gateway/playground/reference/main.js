@@ -11,8 +11,9 @@ const NEEDS = { "/v1/embeddings": "embeddings", "/v1/rerank": "rerank" };
 /** The model that is likeliest to serve a route. An upstream may not know what it can do. */
 function modelFor(path, cards) {
   const can = (card) => card.capabilities?.[NEEDS[path] ?? "json"];
-  const rank = (card) => (can(card) === false ? 4 : can(card) ? 0 : 2) + (card.ready ? 0 : 1);
-  return cards.toSorted((one, other) => rank(one) - rank(other))[0].id;
+  const groups = [cards.filter(can), cards.filter((card) => can(card) !== false), cards];
+  const likeliest = groups.find((group) => group.length);
+  return (likeliest.find((card) => card.ready) ?? likeliest[0]).id;
 }
 
 /** The description needs no key and so names no model. This puts in one that the reader may use. */

@@ -1,6 +1,6 @@
 // A reply's tool calls, as cards where the user types each result.
 
-import { element, submitOnEnter } from "./dom.js";
+import { code, element, submitOnEnter } from "./dom.js";
 import { Output } from "./output.js";
 
 const NOT_RUN = "The call was not run.";
@@ -69,13 +69,7 @@ export class Calls {
 
   #newCard({ id, type, [type]: { name } }) {
     const output = new Output({ code: true, json: type === "function" });
-    const heading = element(
-      "h3",
-      {},
-      element("span", { class: "eyebrow" }, "Tool call"),
-      " ",
-      element("code", {}, name),
-    );
+    const heading = element("h3", {}, element("span", { class: "eyebrow" }, "Tool call"), " ", code(name));
     const node = element("div", { class: "call" }, heading, output.node);
     const result = element("textarea", { rows: 2, placeholder: "What did the tool return?", onkeydown: submitOnEnter });
     this.node.append(node);

@@ -99,9 +99,10 @@ export class Chat {
     if (this.#running !== running) return; // the chat was cleared
     this.#setRunning(null);
     following(() => {
-      if (running.signal.aborted) this.#onStopped(reply, said);
-      else if (failure) this.#onFailed(reply, said, failure);
-      else this.#onFinished(reply, said);
+      if (running.signal.aborted) reply.stopped();
+      else if (failure) return this.#onFailed(reply, said, failure);
+      else reply.finish();
+      this.#keep(reply, said);
     });
   }
 
@@ -109,16 +110,6 @@ export class Chat {
     const mortise = { ...body.mortise, mark_forced: true, stream_arguments: false };
     const streamed = { ...body, mortise, stream: true, stream_options: { include_usage: true } };
     for await (const chunk of this.#api.stream("chat/completions", streamed, signal)) following(() => reply.add(chunk));
-  }
-
-  #onFinished(reply, said) {
-    reply.finish();
-    this.#keep(reply, said);
-  }
-
-  #onStopped(reply, said) {
-    reply.stopped();
-    this.#keep(reply, said);
   }
 
   #onFailed(reply, said, error) {

@@ -13,6 +13,11 @@ export function element(tag, attributes = {}, ...children) {
   return node;
 }
 
+export const code = (text) => element("code", {}, text);
+
+/** Builds a button that looks like a link. */
+export const link = (content, onclick) => element("button", { type: "button", class: "link", onclick }, content);
+
 /** Says something to a screen reader. A new node is read out even if the words are the same as before. */
 export function announce(text) {
   byId("announcer").replaceChildren(element("span", {}, text));

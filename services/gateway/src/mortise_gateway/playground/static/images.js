@@ -1,6 +1,6 @@
 // The images that go with the next message. They are chosen, pasted or dropped, and are never saved.
 
-import { announce, byId, element } from "./dom.js";
+import { announce, byId, element, link } from "./dom.js";
 
 const TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 // The gateway's limit.
@@ -65,11 +65,11 @@ export class Images {
     this.#chosen = images;
     byId("image-fault").textContent = "";
     const items = images.map((image) => {
-      const onclick = () => {
+      const remove = link("Remove", () => {
         this.#show(this.#chosen.filter((other) => other !== image));
         byId("message").focus();
-      };
-      const remove = element("button", { type: "button", class: "link", "aria-label": `Remove ${image.name}`, onclick }, "Remove");
+      });
+      remove.setAttribute("aria-label", `Remove ${image.name}`);
       return element("li", {}, thumbnail(image), remove);
     });
     byId("images").replaceChildren(...items);

@@ -1,10 +1,8 @@
 // What a reply's `mortise` field has to warn of, in words.
 
-import { element } from "./dom.js";
+import { code, element } from "./dom.js";
 
 const DECLINED = "The model declined the tools, so it was asked again without them.";
-
-const code = (text) => element("code", {}, text);
 
 /** Returns a list item for each warning. `callNames` are the names of the reply's calls. */
 export function notes({ overruled, tools_declined: declined, ignored }, callNames) {

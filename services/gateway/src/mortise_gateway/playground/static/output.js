@@ -99,7 +99,8 @@ class JsonLayout {
     if (this.#hasOwnLines || !character.trim()) return null;
 
     const [opened, closes] = [/[{[]/.test(this.#last), /[}\]]/.test(character)];
-    this.#depth += opened - closes;
+    if (opened) this.#depth++;
+    if (closes) this.#depth--;
     const breaks = closes ? !opened : opened || this.#last === ",";
     this.#inString = character === '"';
     this.#last = character;

@@ -1,6 +1,6 @@
 // Keeps the user's own texts that an example has replaced, for each mode and across reloads, until they are discarded.
 
-import { announce, byId, element } from "./dom.js";
+import { announce, byId, element, link } from "./dom.js";
 import { EXAMPLES } from "./examples.js";
 import { lasting } from "./storage.js";
 
@@ -49,13 +49,8 @@ export class Shelf {
         this.#editor.goTo(0);
       };
       const start = text.slice(0, PREVIEW_CHARACTERS);
-      return element(
-        "li",
-        {},
-        element("code", { title: start }, start),
-        element("button", { type: "button", class: "link", onclick: () => this.replace(text) }, "Bring back"),
-        element("button", { type: "button", class: "link", onclick: discard }, "Discard"),
-      );
+      const bringBack = link("Bring back", () => this.replace(text));
+      return element("li", {}, element("code", { title: start }, start), bringBack, link("Discard", discard));
     });
     byId("shelf").hidden = !rows.length;
     byId("shelf").querySelector("ul").replaceChildren(...rows);

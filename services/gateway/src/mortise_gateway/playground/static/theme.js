@@ -14,7 +14,8 @@ export function setUpTheme() {
   system.addEventListener("change", show);
   byId("theme").addEventListener("click", () => {
     const dark = !isDark();
-    dataset.theme = dark === system.matches ? "" : dark ? "dark" : "light";
+    const chosen = dark ? "dark" : "light";
+    dataset.theme = dark === system.matches ? "" : chosen;
     lasting.set("theme", dataset.theme);
     show();
   });

@@ -1,7 +1,7 @@
 // The compiler's verdict on the constraint in the editor. Only the answer to the latest question is ever shown.
 
 import { ApiError, SILENT } from "./api.js";
-import { byId, element } from "./dom.js";
+import { byId, code, element, link } from "./dom.js";
 import { placeOf, TextError } from "./json-reader.js";
 
 const TYPING_MILLISECONDS = 350;
@@ -16,6 +16,7 @@ const DOUBTED = "This may not do what you meant:";
 const REPAIRED = "The server changed this before it compiled it:";
 // Keys that are meant to be no keywords.
 const EXTENSION = /^(?:x-|_|@)/;
+const COMPILED = { fsm: "Compiles to an FSM index", cfg: "Compiles to a grammar" };
 const UPSTREAM = {
   upstream: "The upstream enforces it, and the validator checks each reply.",
   validated: "This upstream cannot enforce it. The validator checks each reply, and asks again for a bad one.",
@@ -90,8 +91,9 @@ export class Verdict {
     const doubted = doubts.length > 0 || ignored.length > 0;
     const optional = constraint.fields.tool_choice === "auto";
     const rules = tier in UPSTREAM ? [] : checked.map((rule) => this.#checkedRule(rule, constraint));
-    const masked = doubted ? REST_MASKED : optional ? CALL_MASKED : ALL_MASKED;
-    const title = tier in UPSTREAM ? "Accepted" : tier === "fsm" ? "Compiles to an FSM index" : "Compiles to a grammar";
+    let masked = optional ? CALL_MASKED : ALL_MASKED;
+    if (doubted) masked = REST_MASKED;
+    const title = COMPILED[tier] ?? "Accepted";
     this.#show(
       doubted ? "warn" : "good",
       doubted ? `${title}, with warnings` : title,
@@ -130,11 +132,9 @@ export class Verdict {
       ? param.slice("tools".length).replaceAll("]", "").replace(/[[.]/g, "/")
       : (constraint.base ?? "");
     const path = cause.match(/(?:^|: )(#.*?): /)?.[1];
-    const offset = constraint.places
-      ? path || base
-        ? nearest(constraint, base, path)
-        : undefined
-      : this.#lineIn(cause);
+    let offset;
+    if (!constraint.places) offset = this.#lineIn(cause);
+    else if (path || base) offset = nearest(constraint, base, path);
     this.#showRefused("Does not compile", cause, offset);
   }
 
@@ -161,10 +161,8 @@ export class Verdict {
   }
 }
 
-const code = (text) => element("code", {}, text);
 const paragraph = (...parts) => element("p", {}, ...parts);
 const list = (items) => items.length > 0 && element("ul", {}, ...items);
-const link = (content, onclick) => element("button", { type: "button", class: "link", onclick }, content);
 
 /** Returns the offset of the value at a path, or of the nearest one around it. */
 function nearest({ places }, base, path = "#", keyword = "") {
