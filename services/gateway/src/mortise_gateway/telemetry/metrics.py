@@ -159,8 +159,9 @@ async def render_metrics(backends: Mapping[str, Gauges], routes: Sequence[str], 
 
 def _follow(models: set[str], routes: Sequence[str]) -> None:
     """Starts the series of new models, and drops those of removed ones."""
-    errors = [(route, str(error.status), error.code) for route, error in product(routes, _ALARMING)]
-    for metric, known in [(_REQUESTS, errors), *_BY_MODEL.items()]:
+    by_model = dict(_BY_MODEL)
+    by_model[_REQUESTS] = [(route, str(error.status), error.code) for route, error in product(routes, _ALARMING)]
+    for metric, known in by_model.items():
         for model in _listed - models:
             metric.remove_by_labels({"model": model})
         for model, others in product(models - _listed, known):
