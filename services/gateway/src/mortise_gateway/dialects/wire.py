@@ -85,9 +85,7 @@ class Wire(BaseModel):
         try:
             return cls.model_validate(body)
         except ValidationError as error:
-            faults = error.errors(include_url=False, include_input=False)[:_FAULTS_SHOWN]
-            message = "; ".join(f"{_path(fault, origin) or 'the body'}: {_cause(fault)}" for fault in faults)
-            raise InvalidRequestError(message, _path(faults[0], origin) or None) from None
+            raise _refusal_for(error, origin) from None
 
 
 class ClosedWire(Wire):
@@ -166,6 +164,13 @@ def _as_written(value: object) -> object:
 NumberOrText = Annotated[str, BeforeValidator(_as_written)]
 WireSchema = Annotated[Any, BeforeValidator(read_schema, json_schema_input_type=dict[str, Any] | bool | str | None)]
 Strings = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+
+
+def _refusal_for(error: ValidationError, origin: str) -> InvalidRequestError:
+    """Words the first faults. They refer to the frame that has the body, so as its locals they would make a cycle."""
+    faults = error.errors(include_url=False, include_input=False)[:_FAULTS_SHOWN]
+    message = "; ".join(f"{_path(fault, origin) or 'the body'}: {_cause(fault)}" for fault in faults)
+    return InvalidRequestError(message, _path(faults[0], origin) or None)
 
 
 def _path(fault: ErrorDetails, origin: str) -> str:

@@ -40,8 +40,9 @@ class Deadline:
         except TimeoutError:
             if not timeout.expired():
                 raise
-            late = OutOfTimeError(f"The request took longer than the limit of {seconds:g} s.")
-            raise self._interruption or late from None
+            # The error has no name here: with its traceback, that would keep the whole request in a cycle.
+            message = f"The request took longer than the limit of {seconds:g} s."
+            raise self._interruption or OutOfTimeError(message) from None
         finally:
             if self._timeout is timeout:
                 self._timeout = self._interruption = None  # its traceback holds the whole request
