@@ -116,7 +116,9 @@ class Ledger:
         except Exception as error:  # whatever answers there, and however
             self.responsive = False
             REDIS_ERRORS.inc()
-            self._warn(str(error).rpartition("caused error: ")[2][:200] or "it does not answer")
+            if self._warnings.allows():
+                cause = str(error).rpartition("caused error: ")[2][:200] or "it does not answer"
+                log.warning("Counting rate limits in this replica, without Redis: %s", cause)
             for update in updates:
                 update.account.ahead_of_redis = True
                 self._changed.add(update.account)
@@ -136,6 +138,7 @@ class Ledger:
             # The braces keep an account's buckets on one node of a cluster. A name's own braces could break that.
             tag = quote(update.account.name, errors="replace")
             names = [f"mortise:rate:{{{tag}}}:{kind}" for kind in update.account.buckets]
+            # Not EVALSHA: a cluster's pipeline does not load a missing script, and a server's asks first at each trip.
             pipeline.execute_command("EVAL", _SCRIPT, len(names), *names, _take_unsent(update))
         for update, its_kinds, (fits, levels) in zip(updates, kinds, await pipeline.execute(), strict=True):
             account = update.account
@@ -147,10 +150,6 @@ class Ledger:
                 for kind, demand in update.demands.items():
                     account.add(kind, -demand.taken)
                     self.report(account)
-
-    def _warn(self, cause: str) -> None:
-        if self._warnings.allows():
-            log.warning("Counting rate limits in this replica, without Redis: %s", cause)
 
 
 def _take_unsent(update: _Update) -> str:
