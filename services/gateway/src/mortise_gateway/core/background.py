@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Generic, TypeVar
 
 log = logging.getLogger(__name__)
 
@@ -13,6 +13,20 @@ Result = TypeVar("Result")
 async def in_thread_if(large: bool, work: Callable[[], Result]) -> Result:
     """Runs large work in a thread, as it would stall every stream. For small work the hand-over would cost more."""
     return await asyncio.to_thread(work) if large else work()
+
+
+class Once(Generic[Result]):
+    """Lets the first task that needs a result compute it, while the others wait."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._result: Result | None = None
+
+    async def get(self, compute: Callable[[], Awaitable[Result]]) -> Result:
+        async with self._lock:
+            if self._result is None:
+                self._result = await compute()
+            return self._result
 
 
 class Background:

@@ -172,7 +172,7 @@ class Sampling:
         if new.get("top_p") == 0 or new.get("top_k") == 1:
             new = {name: value for name, value in new.items() if name not in _FILTERS} | {"temperature": 0.0}
         off: dict[str, Any] = {name: 0.0 for name in ("top_p", "repetition_penalty") if new.get(name) == 1}
-        return replace(self, **new | off)
+        return replace(self, **new | off) if new else self
 
 
 @dataclass(frozen=True)
@@ -219,9 +219,17 @@ class Request:
     def choices(self) -> int:
         return len(self.prompts) * self.choices_per_prompt
 
-    def with_sampling(self, defaults: SamplingDefaults | None) -> Self:
-        """Returns the request with these defaults for the sampling settings that are still unset."""
-        return replace(self, sampling=self.sampling.filled_from(dict(defaults))) if defaults else self
+    @property
+    def begins_a_turn(self) -> bool:
+        """Whether the reply is a new message, and does not go on with a raw prompt or with the last message."""
+        return isinstance(self.prompts[0], Conversation) and not self.continue_final_message
+
+    def with_sampling(self, *defaults: SamplingDefaults | None) -> Self:
+        """Returns the request with each sampling setting that is unset taken from the first defaults that have it."""
+        sampling = self.sampling
+        for each in filter(None, defaults):
+            sampling = sampling.filled_from(vars(each))
+        return self if sampling is self.sampling else replace(self, sampling=sampling)
 
     def with_defaults(self, defaults: Options) -> Self:
         """Returns the request with a model's defaults for the options that the client did not give."""

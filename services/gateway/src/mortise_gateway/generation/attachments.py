@@ -4,6 +4,7 @@ What the user has attached is shown or refused. What a tool has returned stays i
 refusal would end its work: if it cannot be shown, the model sees a placeholder, and the reply reports that.
 """
 
+import asyncio
 import base64
 import io
 import warnings
@@ -24,11 +25,17 @@ _IN_NEXT_MESSAGE = "[An image, which follows in the next message.]"
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
-def with_readable_attachments(request: Request, *, reads_images: bool, fetches: bool) -> Request:
+async def with_readable_attachments(request: Request, *, reads_images: bool, fetches: bool) -> Request:
     """Returns the request with no attachments but checked images in user messages.
 
     A model that `fetches` is someone else's, and may be given a web address.
     """
+    if not request.prompts[0].attachments:
+        return request
+    return await asyncio.to_thread(_with_readable, request, reads_images=reads_images, fetches=fetches)
+
+
+def _with_readable(request: Request, *, reads_images: bool, fetches: bool) -> Request:
     [prompt] = request.prompts
     assert isinstance(prompt, Conversation)
     attached = [(message.role, part) for message in prompt.messages for part in message.attachments]
@@ -43,7 +50,8 @@ def with_readable_attachments(request: Request, *, reads_images: bool, fetches: 
             if role not in ("user", "tool"):
                 raise _refusal(part, f"only a user's message or a tool's result may have {_named(part)}")
             shown[part.origin] = _checked(part, reads_images=reads_images, fetches=fetches)
-            room -= role == "tool"
+            if role == "tool":
+                room -= 1
         except InvalidRequestError:
             if role != "tool":
                 raise

@@ -111,9 +111,9 @@ class PromptEncoder:
                 return tokens
         return self._encode_turns(text[:end], salt) + tokens
 
-    def encode_document(self, text: str, salt: str = "", most: float = math.inf) -> list[int]:
+    def encode_document(self, rendered: str, salt: str = "", most: float = math.inf) -> list[int]:
         """Encodes a raw prompt, after the tokens that the tokenizer starts a document with, unless it has them."""
-        ids = self.encode(text, salt, most)
+        ids = self.encode(rendered, salt, most)
         return ids if ids[: len(self._start_ids)] == self._start_ids else self._start_ids + ids
 
     def _stable_cut(self, text: str, near: int, salt: str) -> int | None:

@@ -1,4 +1,4 @@
-"""Finds how a reasoning model marks its thinking, and whether a prompt leaves it free to think."""
+"""Finds how a reasoning model marks its thinking, whether a prompt leaves it free to think, and for how long."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Self, get_args
 
-from mortise_gateway.core.request import Effort
+from mortise_gateway.core.request import Effort, Request
 
 THOUGHT_TAGS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>thought", "<channel|>"))
 # The fields of a past message in which templates look for its thinking.
@@ -14,6 +14,19 @@ REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 EFFORTS: tuple[Effort, ...] = get_args(Effort)
 _USUAL_GAPS = {"<think>": "\n\n"}
 _TAIL = 64
+# For each effort, the share of the reply's budget that thinking may take, and the most tokens.
+_BUDGETS: dict[Effort | None, tuple[float, int | None]] = {
+    "none": (0.0, 0),
+    "minimal": (0.25, 64),
+    "low": (0.25, 512),
+    "medium": (0.5, 4096),
+    None: (0.5, None),
+    "high": (0.75, None),
+    "xhigh": (0.85, None),
+    "max": (0.85, None),
+}
+# Any fewer would go to the tags and a few words.
+_FEWEST_TOKENS = 16
 
 
 class Thinking(Enum):
@@ -71,6 +84,15 @@ class ThoughtStyle:
         if thinking is Thinking.OPTIONAL and not self.has_switch:
             return prompt, Thinking.UNWANTED
         return (prompt + self.ending if thinking is Thinking.OPENED else prompt), Thinking.NEVER
+
+
+def thinking_budget(request: Request, max_tokens: int) -> int:
+    """Returns the most tokens that thinking may take, its tags included. Zero means that the model is not to think."""
+    share, most = _BUDGETS[request.effort]
+    if share and request.thinking_tokens is not None:
+        share, most = _BUDGETS["max"][0], request.thinking_tokens
+    tokens = min(int(share * max_tokens), max_tokens if most is None else most)
+    return tokens if tokens >= _FEWEST_TOKENS else 0
 
 
 def thinking_switches(effort: Effort) -> dict[str, object]:

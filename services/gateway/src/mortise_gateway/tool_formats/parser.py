@@ -82,18 +82,21 @@ class ReplyParser:
         self._trimming = expectation.trim_start
         self._answered = False
         self._cut = False
-        self._reader = self._reply()
+        self._reader = self._read()
 
     def feed(self, text: str) -> list[Piece]:
         self._cursor.pending += text
-        with suppress(CutShortError):
-            next(self._reader, None)
+        next(self._reader, None)
         pieces, self._pieces = self._pieces, []
         return pieces
 
     def end(self, *, cut: bool) -> list[Piece]:
         self._cursor.ended, self._cut = True, cut
         return self.feed("")
+
+    def _read(self) -> Reader[None]:
+        with suppress(CutShortError):
+            yield from self._reply()
 
     def _reply(self) -> Reader[None]:
         cursor, expected = self._cursor, self._expected

@@ -89,7 +89,7 @@ class UpstreamBackend(Backend):
             self._refuse_what_cannot_be_done(request)
             if request.prompts[0].attachments:
                 reads = await self._probed_for_images()
-                request = await asyncio.to_thread(with_readable_attachments, request, reads_images=reads, fetches=True)
+                request = await with_readable_attachments(request, reads_images=reads, fetches=True)
             checks = Checks((await self._validators_for(request, context)).validators, context)
             planner, tallies = await self._planner(), []
 

@@ -1,16 +1,19 @@
-"""One attempt at a choice. It lets out only what is known to be valid, or what the client has asked to see sooner."""
+"""One attempt at a choice. It lets out only what is known to be valid, or what the client has asked to see sooner.
+
+Each token goes to the transcript, which spells it, and then to the parser, which cuts the text into pieces. Free text
+becomes an event at once. A constrained answer or a call's arguments is collected in an `OpenValue` and checked.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from mortise_gateway.backends.workers.overruling.watch import Objection, Watch, objection_to
+from mortise_gateway.backends.workers.open_value import OpenValue, Sent
+from mortise_gateway.backends.workers.overruling.watch import Objection, objection_to
 from mortise_gateway.backends.workers.plan import Plan
-from mortise_gateway.backends.workers.transcript import Resumption, Step, Transcript
-from mortise_gateway.core.events import Call, Content, Event, MoreArguments, Spans, joined_spans, new_call_id
-from mortise_gateway.core.request import Answer, Tool
-from mortise_gateway.core.scanner import locate
-from mortise_gateway.generation.checks import Checks, InvalidOutputError
+from mortise_gateway.backends.workers.transcript import Step, Transcript
+from mortise_gateway.core.events import Batch, Call, Content, MoreArguments, Spans, joined_spans, new_call_id
+from mortise_gateway.core.request import Tool
+from mortise_gateway.generation.checks import InvalidOutputError
 from mortise_gateway.generation.overruling.overrule_log import OverruleLog
 from mortise_gateway.prompts.history import json_or_text
 from mortise_gateway.prompts.model import Model
@@ -25,53 +28,6 @@ from mortise_gateway.tool_formats.parser import (
     Stopped,
     TextPiece,
 )
-from mortise_grammar.constraint import JSON, UNIQUE_KEYS, Json
-
-
-class RewindError(Exception):
-    """Stops an attempt at text that the client has not seen, and that is to be written anew."""
-
-    def __init__(self, resumption: Resumption, fault: InvalidOutputError | None = None) -> None:
-        super().__init__()
-        self.resumption = resumption
-        # None where the text is valid but unwanted, which does not count as a failure.
-        self.fault = fault
-
-
-@dataclass(frozen=True)
-class Sent:
-    """What the client has of a value that is still arriving. A later attempt must begin with the same."""
-
-    # The call's index, or None for the content.
-    call: int | None
-    characters: int = 0
-    # The offset in the reply's text at which they end.
-    end: int = 0
-
-
-@dataclass
-class _Value:
-    """A constrained answer or a call's arguments, while it arrives."""
-
-    rule: Answer
-    start: int
-    # Its text is the model's own, not a translation, so an offset in it maps to one in the reply.
-    as_written: bool
-    # Its pieces go out as they come, so it cannot be taken back.
-    live: bool
-    may_repeat_keys: bool
-    watch: Watch | None
-    sent: Sent
-    text: str = ""
-    end: int = 0
-    # For a translation: where each piece ends in the reply's text, and in the value's.
-    piece_ends: list[tuple[int, int]] = field(default_factory=list)
-
-    def length_before(self, end: int) -> tuple[int, int]:
-        """Finds the last boundary up to `end` that the reply and the value share. Returns its offset in each."""
-        if self.as_written:
-            return end, max(end - self.start, 0)
-        return next((ends for ends in reversed(self.piece_ends) if ends[0] <= end), (self.start, 0))
 
 
 class Attempt:
@@ -89,27 +45,27 @@ class Attempt:
         self._overrules = overrules
         self._sent_before = sent
         self._parser = ReplyParser(plan.expectation)
-        self._events: list[Event] = []
+        self._events: Batch = []
         self._has_spoken = False
-        self._answer: _Value | None = None
-        self._call: tuple[Tool, _Value] | None = None
+        # A reply has either a constrained answer or calls, so at most one value is open.
+        self._value: OpenValue | None = None
+        # The newest step's refusal, until a value has heard it.
         self._objection: Objection | None = None
 
     @property
     def sent(self) -> Sent | None:
-        return value.sent if (value := self._open_value) and value.live else None
-
-    @property
-    def _open_value(self) -> _Value | None:
-        return self._call[1] if self._call else self._answer
+        return self._value.sent if self._value and self._value.live else None
 
     @property
     def origin(self) -> str:
         """Names the request field that constrains what is being written."""
-        rule = self._call[1].rule if self._call else self._plan.request.answer
+        rule = self._value.rule if self._value else self._plan.request.answer
         return rule.origin if rule else "tools"
 
-    def take_events(self) -> list[Event]:
+    def take_events(self) -> Batch:
+        """Returns the new events, among them one for all that a live value has settled since the last call."""
+        if self._value and self._value.live:
+            self._send(self._value, self._value.settled)
         events, self._events = self._events, []
         return events
 
@@ -118,81 +74,79 @@ class Attempt:
         request = self._plan.request
         self._parser.may_stop = len(self.transcript.steps) >= request.min_tokens
         text = self.transcript.add(step)
-        if step.token in request.stop_token_ids and not (request.answer or self._call or self.calls):
-            await self._handle(self._parser.end(cut=True))
-            self._stop_at(text, len(self.transcript.text))
+        if step.token in request.stop_token_ids and not (request.answer or self._value or self.calls):
+            await self._read(self._parser.end(cut=True))
+            self._stop_at(text)
             return
         # Refusals are judged before biases. Where the client favours the token, the model's own wish must not undo it.
-        is_favoured = request.sampling.logit_bias.get(step.token, 0) > 0
-        self._objection = objection_to(self.transcript, text) if step.refusal and not is_favoured else None
+        is_disputable = step.refusal and request.sampling.logit_bias.get(step.token, 0) <= 0
+        self._objection = objection_to(self.transcript, text) if is_disputable else None
         try:
             pieces = self._parser.feed(text)
         except MalformedError as error:
             raise InvalidOutputError("tools", f"a call is malformed: {error}") from error
-        await self._handle(pieces)
-        if value := self._open_value:
-            self._follow(value)
-            if value.live:
-                self._send(value, self._settled(value))
+        await self._read(pieces)
 
     async def end(self, *, cut: bool) -> None:
         """Reads the end of the reply, and checks its answer unless it was `cut` short."""
         self.cut = cut
-        await self._handle(self._parser.end(cut=cut))
-        request = self._plan.request
-        if not cut and (self._call or (request.tooling.required and not self.calls)):
+        await self._read(self._parser.end(cut=cut))
+        request, value = self._plan.request, self._value
+        if cut:
+            if value and not value.tool:
+                value.list_overruled(whole=False)
+        elif (value and value.tool) or (request.tooling.required and not self.calls):
             raise InvalidOutputError("tools", "the reply ended without a whole call")
-        if request.answer and not cut and not self.calls:
-            if self._answer and self._answer.watch:
-                self._answer.watch.feed("\n")  # which ends a number that stands alone
-            await self._checked(self._answer or self._new_value(request.answer, 0, may_stream=False))
-        elif self._answer and self._answer.watch:
-            self._overrules.close(None, None, self._answer.rule.origin)
-        if (value := self._open_value) and (value.live or value is self._answer):
+        elif request.answer and not self.calls:
+            if not value:
+                value = self._new_value(0)
+                value.live = False  # nothing has gone out, so an empty answer can be written anew
+            await value.checked()
+        if value and (value.live or not value.tool):
             self._send(value, value.end)
 
-    async def _handle(self, pieces: Sequence[Piece]) -> None:
+    async def _read(self, pieces: Sequence[Piece]) -> None:
         for piece in pieces:
             match piece:
-                case TextPiece():
-                    self._on_text(piece)
+                case TextPiece() if not self._plan.request.answer:
+                    self._add_content(piece.text, piece.end)
+                case TextPiece() | ArgumentsPiece():
+                    self._value = self._value or self._new_value(piece.end - len(piece.text))
+                    self._value.extend(piece.text, piece.end)
                 case CallStart():
-                    self._on_call_start(piece)
-                case ArgumentsPiece():
-                    assert self._call
-                    self._extend(self._call[1], piece)
+                    self._start_call(piece.tool, piece.start)
                 case CallEnd():
-                    await self._on_call_end()
+                    await self._end_call()
                 case Stopped():
-                    self._stop_at(piece.stop, len(self.transcript.text))
+                    self._stop_at(piece.stop)
                 case Declined():
                     self.dead_end = "declined"
+        self._follow()
 
-    def _stop_at(self, stop: str, end: int) -> None:
-        self.stop = stop
-        if self._plan.request.include_stop_str_in_output:
-            self._add_content(stop, end)
+    def _new_value(self, start: int, tool: Tool | None = None) -> OpenValue:
+        call, before = self.calls if tool else None, self._sent_before
+        sent = before if before and before.call == call else Sent(call)
+        return OpenValue(self._plan, self.transcript, self._overrules, start, sent, tool)
 
-    def _on_text(self, piece: TextPiece) -> None:
-        if answer := self._plan.request.answer:
-            self._answer = self._answer or self._new_value(answer, piece.end - len(piece.text))
-            self._extend(self._answer, piece)
-        else:
-            self._add_content(piece.text, piece.end)
+    def _follow(self) -> None:
+        if self._value:
+            objection, self._objection = self._objection, None
+            self._value.follow(objection)
 
-    def _on_call_start(self, piece: CallStart) -> None:
-        tool = piece.tool
-        may_stream = self._plan.request.options.stream_arguments and not tool.custom and not self._plan.answered_calls
-        self._call = tool, self._new_value(tool.arguments, piece.start, self.calls, may_stream=may_stream)
-        if self._call[1].live and self._call[1].sent is not self._sent_before:
+    def _start_call(self, tool: Tool, start: int) -> None:
+        self._value = self._new_value(start, tool)
+        is_announced = self._value.sent is self._sent_before
+        if self._value.live and not is_announced:
             self._events.append(Call(self._choice, new_call_id(), tool.name, tool.custom, "", whole=False))
 
-    async def _on_call_end(self) -> None:
-        assert self._call
-        tool, value = self._call
-        text = await self._checked(value, tool)
-        self._call = None
-        if self._repeats_an_answered_call(tool, value.text.replace(self._plan.joiner, "")):
+    async def _end_call(self) -> None:
+        value = self._value
+        assert value
+        assert value.tool
+        self._follow()
+        tool, text = value.tool, await value.checked()
+        self._value = None
+        if self._repeats_an_answered_call(tool, value.text):
             self.dead_end = "repeated"
             return
         self.calls += 1
@@ -210,96 +164,24 @@ class Attempt:
     def _repeats_an_answered_call(self, tool: Tool, arguments: str) -> bool:
         if self.calls or self._has_spoken or not self._plan.answered_calls:
             return False
-        return (tool.name, json_or_text(arguments)) in self._plan.answered_calls
+        return (tool.name, json_or_text(arguments.replace(self._plan.joiner, ""))) in self._plan.answered_calls
 
-    def _new_value(self, rule: Answer, start: int, call: int | None = None, *, may_stream: bool = True) -> _Value:
-        """Opens a value. If the mask does not hold all of its rule it may be generated again, so it is held back."""
-        assert self._plan.artifact
-        notation = JSON if call is None else self._plan.expectation.tool_format.notation
-        unheld = {each.keyword for origin, each in self._plan.artifact.checked() if rule.covers(origin)}
-        may_repeat_keys = notation.kind == "json" and UNIQUE_KEYS in unheld and not rule.tagged
-        if may_repeat_keys:
-            unheld.remove(UNIQUE_KEYS)
-        live = may_stream and self._plan.request.stream and not unheld and not self._plan.joiner
-        watch = None
-        if isinstance(rule.node, Json):
-            watch = Watch(replace(rule.node, notation=notation), start, call, self._overrules)
-        sent = self._sent_before if self._sent_before and self._sent_before.call == call else Sent(call)
-        return _Value(rule, start, notation.kind == "json", live, may_repeat_keys, watch, sent, end=start)
+    def _stop_at(self, stop: str) -> None:
+        self.stop = stop
+        if self._plan.request.include_stop_str_in_output:
+            self._add_content(stop, len(self.transcript.text))
 
-    def _extend(self, value: _Value, piece: TextPiece | ArgumentsPiece) -> None:
-        self._follow(value)
-        value.text += piece.text
-        value.end = piece.end
-        if not value.as_written:
-            value.piece_ends.append((piece.end, len(value.text)))
-
-    def _follow(self, value: _Value) -> None:
-        """Shows the value's watch the newest text, and the refusal in it."""
-        if not (watch := value.watch):
+    def _send(self, value: OpenValue, end: int) -> None:
+        """Makes an event of the value's unsent text before this offset."""
+        start = max(value.start, value.sent.end)
+        if not (text := value.take_until(end)):
             return
-        objection, self._objection = self._objection, None
-        if objection and objection.offset >= watch.read:
-            watch.feed(self.transcript.text[watch.read : objection.offset])
-            watch.hear(objection)
-        watch.feed(self.transcript.text[watch.read :])
-        if value.may_repeat_keys and (repeat := watch.scanner.repeat):
-            steps = self.transcript.steps
-            avoid = [steps[self.transcript.count_before(value.start + start)].token for start in repeat.starts]
-            fault = InvalidOutputError(value.rule.origin, f"it repeats the key {repeat.key[:64]!r}")
-            kept = self._steps_before(value.start + repeat.starts[-1])
-            raise RewindError(Resumption(kept, avoid=avoid), fault)
-
-    def _settled(self, value: _Value) -> int:
-        """Returns the offset up to which the value may go out. A key that may be a repeat waits until it is whole."""
-        if not (watch := value.watch):
-            return value.end
-        settled = watch.settled
-        if value.may_repeat_keys and watch.scanner.state == "in_key":
-            settled = min(settled, value.start + watch.scanner.key_start + 1)
-        return min(value.end, self.transcript.length_of(self.transcript.count_before(settled)))
-
-    def _send(self, value: _Value, end: int) -> None:
-        end, characters = value.length_before(end)
-        if not (text := value.text[value.sent.characters : characters]):
-            return
-        if value is self._answer:
-            self._add_content(text, end)
-        else:
-            tokens = self.transcript.claim(max(value.start, value.sent.end), end)
-            forced = self._forced(text, end) if value.as_written else None
+        if value.tool:
+            tokens = self.transcript.claim(start, value.sent.end)
+            forced = self._forced(text, value.sent.end) if value.as_written else None
             self._events.append(MoreArguments(self._choice, text, False, tokens, forced))
-        value.sent = Sent(value.sent.call, characters, end)
-
-    async def _checked(self, value: _Value, tool: Tool | None = None) -> str:
-        """Returns a whole value as the client gets it. An invalid one is rewound to its fault, if it is unsent."""
-        assert self._plan.artifact
-        rule, checks = value.rule, Checks(self._plan.artifact.validators, self._plan.context)
-        written = value.text.replace(self._plan.joiner, "")
-        try:
-            text = await (checks.arguments(tool, written) if tool else checks.answer(rule, written))
-        except InvalidOutputError as fault:
-            if value.live:
-                raise
-            offset = locate(written, fault.path).start if value.as_written and isinstance(rule.node, Json) else 0
-            raise RewindError(Resumption(self._steps_before(value.start + offset)), fault) from None
-        if value.watch:
-            self._overrules.close(value.watch.call, value.text, rule.origin)
-        return text
-
-    def _steps_before(self, offset: int) -> list[Step]:
-        return self.transcript.steps[: self.transcript.count_before(offset)]
-
-    def _forced(self, text: str, end: int) -> Spans | None:
-        """Returns what the grammar forced of a text, as offsets in that text without its joiners."""
-        if not self._plan.request.options.mark_forced:
-            return None
-        spans, joiner = self.transcript.forced_between(end - len(text), end), self._plan.joiner
-        if not joiner:
-            return spans
-        return tuple(
-            (first - text.count(joiner, 0, first), last - text.count(joiner, 0, last)) for first, last in spans
-        )
+        else:
+            self._add_content(text, value.sent.end)
 
     def _add_content(self, written: str, end: int) -> None:
         if not (text := written.replace(self._plan.joiner, "")):
@@ -311,3 +193,14 @@ class Attempt:
             self._events[-1] = Content(self._choice, last.text + text, last.tokens + tokens, forced)
         else:
             self._events.append(Content(self._choice, text, tokens, forced))
+
+    def _forced(self, text: str, end: int) -> Spans | None:
+        """Returns what the grammar forced of a text, as offsets in that text without its joiners."""
+        if not self._plan.request.options.mark_forced:
+            return None
+        spans, joiner = self.transcript.forced_between(end - len(text), end), self._plan.joiner
+        if not joiner:
+            return spans
+        return tuple(
+            (first - text.count(joiner, 0, first), last - text.count(joiner, 0, last)) for first, last in spans
+        )

@@ -17,28 +17,41 @@ class ChoiceCalls:
 
     def __init__(self, plan: Plan, planner: Planner, pool: Pool, index: int) -> None:
         self.plan = plan
+        self.planner = planner
+        self.model = planner.model
+        self.index = index
+        # What the client wrote, without the notes that a later plan adds.
+        self.client_prompt = plan.prompt
         # The tokens between the prompt and the answer: any thought, and the answer's header.
         self.lead: list[int] = []
+        # So many of them are the model's own thought, and count towards `max_tokens`.
+        self.thought_tokens = 0
         # The worker reports the tokens that the mask refuses.
         self.watched = False
         self.tally = Tally(
             prompt_tokens=len(plan.prompt_tokens), cache_hit=plan.cache_hit, ignored=plan.request.ignored
         )
         self.progress = Progress(index, self.tally)
-        self._planner = planner
-        self._model = planner.model
         self._pool = pool
-        self._index = index
         # A prompt's choices pay for it once, with the first call of the first of them.
         self._pays_for_prompt = index % plan.request.choices_per_prompt == 0
         seed = plan.request.sampling.seed
         self._seed = secrets.randbits(64) if seed is None else seed
+
+    @property
+    def budget(self) -> int:
+        """The most tokens that the answer may have."""
+        return self.plan.max_tokens - self.thought_tokens
 
     def switch_to(self, plan: Plan) -> None:
         """Goes on with another prompt, whose tokens count as well as the first one's."""
         self.plan = plan
         self.tally.resent_tokens += len(plan.prompt_tokens)
         self._pays_for_prompt = True
+
+    async def decline_tools(self) -> None:
+        self.tally.tools_declined = True
+        self.switch_to(await self.planner.without_tools(self.plan))
 
     def request(self, max_tokens: int, top_logprobs: int | None = None) -> wire.GenerateRequest:
         """Builds a request with no grammar, for what follows the prompt and any thinking."""
@@ -49,16 +62,16 @@ class ChoiceCalls:
             "logit_bias": self.plan.steering.biases,
         }
         return wire.GenerateRequest(
-            request_id=f"{self.plan.context.request_id}/{self._index}",
-            model_digest=self._model.digest,
+            request_id=f"{self.plan.context.request_id}/{self.index}",
+            model_digest=self.model.digest,
             prompt_tokens=self.plan.prompt_tokens.tolist() + self.lead,
             images=[image.url for image in self.plan.prompt.attachments],
             top_logprobs=top_logprobs,
             max_tokens=max_tokens,
             cache_salt=self.plan.context.cache_salt,
-            adapter=self._planner.adapter,
+            adapter=self.planner.adapter,
             priority=self.plan.context.priority,
-            sampling=wire.Sampling(**sampling, choice=self._index % request.choices_per_prompt),
+            sampling=wire.Sampling(**sampling, choice=self.index % request.choices_per_prompt),
         )
 
     def generate(self, request: wire.GenerateRequest) -> aclosing[AsyncGenerator[wire.GenerateResponse]]:
@@ -70,7 +83,7 @@ class ChoiceCalls:
 
     async def write_freely(self, reply: Sequence[int], most: int) -> AsyncGenerator[Sequence[int]]:
         """Yields the likeliest tokens to follow the reply, with no mask."""
-        if len(self.plan.prompt_tokens) + len(self.lead) + len(reply) >= self._model.context_length:
+        if len(self.plan.prompt_tokens) + len(self.lead) + len(reply) >= self.model.context_length:
             return
         request = self.request(len(reply) + most)
         request.generated_tokens.extend(reply)
@@ -89,7 +102,7 @@ class ChoiceCalls:
             self.tally.means = "mask"
             self.tally.tier = "fsm" if response.start.tier == wire.TIER_FSM else "cfg"
             if self.tally.tier == "cfg" and artifact.compiled.indexed:
-                self._planner.compiler.ask_for_index(artifact, self._model)
+                self.planner.compiler.ask_for_index(artifact, self.model)
         if not self.progress.started:
             self.tally.prompt_tokens += response.start.image_tokens
             self.tally.fingerprint = response.start.fingerprint

@@ -2,24 +2,22 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Sequence
 
+from mortise_gateway.backends.workers.choice_calls import ChoiceCalls
 from mortise_gateway.backends.workers.steering import BANNED
+from mortise_gateway.backends.workers.transcript import scored_token
 from mortise_gateway.core.events import Token
 from mortise_proto.v2 import worker_pb2 as wire
 
 _AT_ONCE = 8
 
 
-async def echo_of(
-    request: wire.GenerateRequest,
-    token_bytes: Sequence[bytes],
-    generate: Callable[[wire.GenerateRequest], Awaitable[list[wire.GenerateResponse]]],
-) -> tuple[Token, ...]:
+async def echo_of(calls: ChoiceCalls) -> tuple[Token, ...]:
     """Has the model write each token after those before it, which every engine can do, on a cached prefix.
 
     A bias makes it write that token, and logprobs are taken before biases. The first token's logprob is NaN.
     """
+    request, token_bytes = calls.request(1, calls.plan.request.top_logprobs), calls.model.vocabulary.token_bytes
     prompt = list(request.prompt_tokens)
     tokens = [Token(token, token_bytes[token], math.nan) for token in prompt]
 
@@ -27,13 +25,11 @@ async def echo_of(
         step = wire.GenerateRequest()
         step.CopyFrom(request)
         del step.prompt_tokens[position:]
-        step.max_tokens, token = 1, prompt[position]
+        token = prompt[position]
         step.sampling.CopyFrom(wire.Sampling(logit_bias={token: -BANNED}))
-        for response in await generate(step):
+        for response in await calls.whole_reply(step):
             for odds in response.logprobs:
-                top = zip(odds.top_tokens, odds.top_logprobs, strict=True)
-                others = tuple(Token(other, token_bytes[other], logprob) for other, logprob in top)
-                tokens[position] = Token(token, token_bytes[token], odds.logprob, others)
+                tokens[position] = scored_token(token, odds, token_bytes)
 
     async def score_all() -> None:
         """Scores positions until none is left. All tasks take from the one iterator."""

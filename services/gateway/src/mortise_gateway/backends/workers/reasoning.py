@@ -1,36 +1,49 @@
-"""Budgets and reads a model's thinking. That is a generation of its own, so it never changes the answer's grammar."""
+"""Has a model think before its answer. That is a generation of its own, so it never changes the answer's grammar."""
 
-from mortise_gateway.backends.workers.transcript import Step, Transcript
-from mortise_gateway.core.request import Effort, Request
+from collections.abc import AsyncGenerator
+
+from mortise_gateway.backends.workers.choice_calls import ChoiceCalls
+from mortise_gateway.backends.workers.transcript import Step, Transcript, steps_of
+from mortise_gateway.core.events import Batch, Reasoning
 from mortise_gateway.prompts.model import Model
-from mortise_gateway.prompts.thoughts import Thinking, ThoughtStyle
+from mortise_gateway.prompts.thoughts import Thinking, ThoughtStyle, thinking_budget
 from mortise_gateway.tool_formats.cursor import Cursor, Reader
 
-# For each effort, the share of the reply's budget that thinking may take, and the most tokens.
-_BUDGETS: dict[Effort | None, tuple[float, int | None]] = {
-    "none": (0.0, 0),
-    "minimal": (0.25, 64),
-    "low": (0.25, 512),
-    "medium": (0.5, 4096),
-    None: (0.5, None),
-    "high": (0.75, None),
-    "xhigh": (0.85, None),
-    "max": (0.85, None),
-}
-# Any fewer would go to the tags and a few words.
-_FEWEST_TOKENS = 16
+
+async def think(calls: ChoiceCalls, style: ThoughtStyle) -> AsyncGenerator[Batch]:
+    """Streams the model's thought, and ends it at its budget. The answer then goes on from it."""
+    plan = calls.plan
+    thought = _Thought(calls.model, style, plan.thinking)
+    shortest_answer = plan.artifact.compiled.shortest_reply_tokens if plan.artifact else 0
+    allowed = min(thinking_budget(plan.request, plan.max_tokens), plan.max_tokens - shortest_answer)
+    if (budget := allowed - len(thought.ending)) > 0:
+        async with calls.generate(calls.request(budget)) as responses:
+            async for response in responses:
+                text = "".join(thought.add(step) for step in steps_of(response) if not thought.done)
+                text = text.replace(plan.joiner, "")
+                yield calls.account_for(response) + ([Reasoning(calls.index, text)] if text else [])
+                if thought.done:
+                    break
+    calls.lead = thought.tokens()
+    calls.thought_tokens = len(calls.lead)
+    calls.tally.completion_tokens = calls.tally.reasoning_tokens = min(calls.thought_tokens, plan.max_tokens)
 
 
-def thinking_budget(request: Request, max_tokens: int) -> int:
-    """Returns the most tokens that thinking may take, its tags included. Zero means that the model is not to think."""
-    share, most = _BUDGETS[request.effort]
-    if share and request.thinking_tokens is not None:
-        share, most = _BUDGETS["max"][0], request.thinking_tokens
-    tokens = min(int(share * max_tokens), max_tokens if most is None else most)
-    return tokens if tokens >= _FEWEST_TOKENS else 0
+async def forestall_thinking(calls: ChoiceCalls, style: ThoughtStyle) -> AsyncGenerator[Batch]:
+    """Gives the model an empty thought, but only if it would begin one."""
+    thought = _Thought(calls.model, style, calls.plan.thinking)
+    async with calls.generate(calls.request(len(calls.model.empty_thought))) as responses:
+        async for response in responses:
+            for step in steps_of(response):
+                thought.add(step)
+            yield calls.account_for(response)
+            if thought.opened or thought.done:
+                break
+    if thought.opened:
+        calls.lead += calls.model.empty_thought
 
 
-class Thought:
+class _Thought:
     """Reads the text between the tags as it arrives, less the whitespace at either end."""
 
     def __init__(self, model: Model, style: ThoughtStyle, thinking: Thinking) -> None:

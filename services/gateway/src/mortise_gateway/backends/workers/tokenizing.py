@@ -2,30 +2,36 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from mortise_common.api.options import Options
 from mortise_gateway.backends.backend import Tokenizer
-from mortise_gateway.backends.workers.plan import Planner
+from mortise_gateway.backends.workers.prompt_tokens import all_tokens, check_token_ids
+from mortise_gateway.core.background import in_thread_if
 from mortise_gateway.core.request import Request
+from mortise_gateway.generation.attachments import with_readable_attachments
 from mortise_gateway.generation.estimates import IMAGE_TOKENS
+from mortise_gateway.prompts.model import Model
 
 
+@dataclass(frozen=True)
 class WorkersTokenizer(Tokenizer):
-    def __init__(self, planner: Planner, defaults: Options) -> None:
-        self._planner = planner
-        self._defaults = defaults
+    model: Model
+    defaults: Options
+    cache_salt: str
 
     async def count(self, request: Request) -> int:
-        request = await self._planner.readable(request)
+        request = await with_readable_attachments(request, reads_images=self.model.reads_images, fetches=False)
         return len(await self.tokenize(request)) + IMAGE_TOKENS * len(request.prompts[0].attachments)
 
     async def tokenize(self, request: Request) -> list[int]:
-        return await self._planner.prompt_tokens(request.with_defaults(self._defaults))
+        request = request.with_defaults(self.defaults)
+        return await in_thread_if(request.large, lambda: all_tokens(self.model, request, self.cache_salt))
 
     async def detokenize(self, tokens: Sequence[int]) -> str:
-        self._planner.check_tokens(tokens, "tokens")
-        return await asyncio.to_thread(self._planner.model.decode, tokens)
+        check_token_ids(self.model, tokens, "tokens")
+        return await asyncio.to_thread(self.model.decode, tokens)
 
     async def spell(self, tokens: Sequence[int]) -> list[str]:
-        spelled = self._planner.model.vocabulary.token_bytes
+        spelled = self.model.vocabulary.token_bytes
         return await asyncio.to_thread(lambda: [spelled[token].decode(errors="replace") for token in tokens])

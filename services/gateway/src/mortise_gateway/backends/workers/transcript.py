@@ -44,6 +44,12 @@ def certain_step(token: int, alternatives: int | None) -> Step:
     return Step(token, False, TokenLogprobs(top_tokens=[token][:alternatives], top_logprobs=[0.0][:alternatives]))
 
 
+def scored_token(token: int, logprobs: TokenLogprobs, token_bytes: Sequence[bytes]) -> Token:
+    top = zip(logprobs.top_tokens, logprobs.top_logprobs, strict=True)
+    alternatives = tuple(Token(other, token_bytes[other], logprob) for other, logprob in top)
+    return Token(token, token_bytes[token], logprobs.logprob, alternatives)
+
+
 class Transcript:
     def __init__(self, model: Model) -> None:
         self.steps: list[Step] = []
@@ -72,7 +78,14 @@ class Transcript:
 
     def count_before(self, offset: int) -> int:
         """Counts the tokens that lie wholly before this offset, less any with the first bytes of its character."""
-        return bisect_left(self._ends, self._ends[bisect_right(self._ends, offset) - 1])
+        return bisect_left(self._ends, self.token_start(offset))
+
+    def steps_before(self, offset: int) -> list[Step]:
+        return self.steps[: self.count_before(offset)]
+
+    def token_start(self, offset: int) -> int:
+        """Returns the last boundary between tokens that is not after this offset."""
+        return self._ends[bisect_right(self._ends, offset) - 1]
 
     def claim(self, start: int, end: int) -> tuple[Token, ...]:
         """Takes the logprobs of the tokens in this span. A token that straddles two spans goes with the first."""
@@ -81,9 +94,7 @@ class Transcript:
             token, _, logprobs, _ = self.steps[self._claimed]
             self._claimed += 1
             if logprobs and token not in self._silent and (token_start >= start or self._ends[self._claimed] > start):
-                top = zip(logprobs.top_tokens, logprobs.top_logprobs, strict=True)
-                alternatives = tuple(Token(other, self._bytes[other], logprob) for other, logprob in top)
-                tokens.append(Token(token, self._bytes[token], logprobs.logprob, alternatives))
+                tokens.append(scored_token(token, logprobs, self._bytes))
         return tuple(tokens)
 
     def forced_between(self, start: int, end: int) -> Spans:

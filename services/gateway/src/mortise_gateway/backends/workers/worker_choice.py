@@ -1,55 +1,37 @@
-"""Generates one choice: the thinking, then attempts until one is valid."""
+"""Generates one choice on workers: the steps that come before its answer, and then attempts until one is valid."""
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
 from mortise_common.errors import ConstraintUnsatisfiedError
-from mortise_gateway.backends.workers.attempt import Attempt, RewindError, Sent
+from mortise_gateway.backends.workers.attempt import Attempt
 from mortise_gateway.backends.workers.choice_calls import ChoiceCalls
-from mortise_gateway.backends.workers.choice_drafts import DRAFT_TOKENS, option_in, request_for
-from mortise_gateway.backends.workers.declines import leans_to_decline
+from mortise_gateway.backends.workers.choice_drafts import draft_choice, options_to_draft
+from mortise_gateway.backends.workers.declines import may_doubt_tools, weigh_tools
 from mortise_gateway.backends.workers.echo import echo_of
+from mortise_gateway.backends.workers.open_value import RewindError, Sent
 from mortise_gateway.backends.workers.overruling.cut_numbers import settle_cut_number
-from mortise_gateway.backends.workers.overruling.referee import Referee, Witness
+from mortise_gateway.backends.workers.overruling.referee import Referee
 from mortise_gateway.backends.workers.overruling.splices import Splicer
 from mortise_gateway.backends.workers.overruling.watch import DisputeError
 from mortise_gateway.backends.workers.plan import Plan, Planner
 from mortise_gateway.backends.workers.pool import Pool
-from mortise_gateway.backends.workers.reasoning import Thought, thinking_budget
+from mortise_gateway.backends.workers.reasoning import forestall_thinking, think
 from mortise_gateway.backends.workers.steering import BANNED
-from mortise_gateway.backends.workers.transcript import Resumption, Step, Transcript, certain_step, steps_of
-from mortise_gateway.core.background import in_thread_if
-from mortise_gateway.core.events import Batch, Reasoning, Token
+from mortise_gateway.backends.workers.transcript import Resumption, Step, certain_step, steps_of
+from mortise_gateway.core.background import Once
+from mortise_gateway.core.events import Batch, Token
 from mortise_gateway.core.request import Conversation
 from mortise_gateway.generation.overruling.overrule_log import OverruleLog
-from mortise_gateway.prompts.thoughts import Thinking, ThoughtStyle
+from mortise_gateway.prompts.thoughts import Thinking
 from mortise_grammar.constraint import Json
 from mortise_proto.v2 import worker_pb2 as wire
 
-_FIRST_TOKENS = 4
 # Replaying a long reply would otherwise stall other requests.
 _STEPS_AT_A_TIME = 256
-
-
-_Result = TypeVar("_Result")
-
-
-class Once(Generic[_Result]):
-    """Lets the first choice that needs a result compute it, while the others wait."""
-
-    def __init__(self) -> None:
-        self._lock = asyncio.Lock()
-        self._result: _Result | None = None
-
-    async def get(self, compute: Callable[[], Awaitable[_Result]]) -> _Result:
-        async with self._lock:
-            if self._result is None:
-                self._result = await compute()
-            return self._result
 
 
 @dataclass(frozen=True)
@@ -62,40 +44,37 @@ class PlannedPrompt:
 
 
 class WorkerChoice:
-    """Yields the events of each worker message together, so that they can be sent together."""
-
     def __init__(self, prompt: PlannedPrompt, planner: Planner, pool: Pool, index: int) -> None:
         self._shared = prompt
-        self._planner = planner
         self._model = planner.model
-        self._index = index
         self._calls = ChoiceCalls(prompt.plan, planner, pool, index)
         self._tally = self._calls.tally
-        self._thought: list[int] = []
         self._overrules = OverruleLog(index, prompt.plan.request.options.on_overrule)
-        self._witness = Witness(self._calls.write_freely, self._remind, prompt.plan.prompt.texts)
-        self._referee = Referee(self._overrules, self._witness)
+        self._referee = Referee(self._overrules, self._calls)
 
     async def batches(self) -> AsyncGenerator[Batch]:
-        if self._plan.request.echo:
-            yield self._calls.start(echo=await self._shared.echo.get(self._echo))
+        """Yields the events of each worker message together, so that they can be sent together.
 
+        Most requests need none of the steps before the loop, and go through the loop once.
+        """
+        calls = self._calls
+        if self._plan.request.echo:
+            yield calls.start(echo=await self._shared.echo.get(lambda: echo_of(calls)))
         if (style := self._model.thought_style) and self._plan.thinking is not Thinking.NEVER:
-            think = self._forestall if self._plan.thinking is Thinking.UNWANTED else self._think
-            async with aclosing(think(style)) as batches:
+            run = forestall_thinking if self._plan.thinking is Thinking.UNWANTED else think
+            async with aclosing(run(calls, style)) as batches:
                 async for batch in batches:
                     yield batch
-        self._calls.lead += self._thought + self._plan.header
-
-        if self._may_doubt_tools():
-            yield await self._weigh_tools()
-
+        calls.lead += self._plan.header
+        if may_doubt_tools(self._plan):
+            yield await weigh_tools(calls, self._shared.declines_tools)
         resumption, sent = Resumption(), None
-        if options := self._options_to_draft():
-            started, resumption = await self._draft(options)
+        if options := options_to_draft(self._plan):
+            started, resumption = await draft_choice(calls, options)
             yield started
+
         while True:
-            attempt = await self._attempt_from(resumption.kept, sent)
+            attempt = await self._replay(resumption.kept, sent)
             try:
                 async with aclosing(self._write(attempt, resumption)) as batches:
                     async for batch in batches:
@@ -114,143 +93,15 @@ class WorkerChoice:
                 resumption, sent = Resumption(), None
                 await self._start_over(attempt)
             self._tally.completion_tokens += len(attempt.transcript.steps) - len(resumption.kept)
-
-        answer = self._plan.request.answer
-        if answer and not isinstance(answer.node, Json) and not (attempt.calls or attempt.cut):
-            await settle_cut_number(attempt.transcript, answer.origin, self._overrules, self._witness)
-        yield self._ending(attempt)
+        yield await self._ending(attempt)
 
     @property
     def _plan(self) -> Plan:
         return self._calls.plan
 
-    @property
-    def _budget(self) -> int:
-        return self._plan.max_tokens - len(self._thought)
-
-    async def _resume(self, attempt: Attempt, interruption: RewindError | DisputeError) -> Resumption:
-        """Decides how the reply goes on after an attempt that was stopped, or raises if it cannot."""
-        if isinstance(interruption, DisputeError):
-            assert self._plan.artifact
-            grammar, sent = self._plan.artifact.compiled.grammar_text, attempt.sent.end if attempt.sent else 0
-            splicer = Splicer(interruption, attempt.transcript, self._model.vocabulary, grammar, sent, self._budget)
-            return await self._referee.settle(interruption, splicer)
-        if interruption.fault:
-            position = len(interruption.resumption.kept)
-            self._calls.progress.count_failure(interruption.fault, position)
-            self._overrules.forget_from(position)
-        return interruption.resumption
-
-    async def _start_over(self, attempt: Attempt) -> None:
-        """Changes the plan after an attempt that came to a dead end."""
-        self._overrules.clear()
-        if attempt.dead_end == "repeated":
-            self._calls.switch_to(await self._planner.plan_nudge(self._plan))
-        else:
-            await self._decline_tools()
-
-    def _ending(self, attempt: Attempt) -> Batch:
-        was_constrained = self._plan.artifact and (self._plan.request.answer or attempt.calls)
-        if self._calls.watched or self._overrules.overruled or not was_constrained:
-            self._tally.overruled = self._overrules.overruled
-        self._tally.completion_tokens += len(attempt.transcript.steps)
-        self._tally.short_of_context = len(attempt.transcript.steps) + len(self._thought) < (
-            self._plan.request.max_tokens or math.inf
-        )
-        self._tally.forced_tokens = sum(step.forced for step in attempt.transcript.steps)
-        finished = self._calls.progress.finish(cut=attempt.cut, called=attempt.calls > 0, stop=attempt.stop or None)
-        return [*attempt.take_events(), finished]
-
-    async def _echo(self) -> tuple[Token, ...]:
-        request = self._calls.request(1, self._plan.request.top_logprobs)
-        return await echo_of(request, self._model.vocabulary.token_bytes, self._calls.whole_reply)
-
-    async def _think(self, style: ThoughtStyle) -> AsyncGenerator[Batch]:
-        thought = Thought(self._model, style, self._plan.thinking)
-        shortest_answer = self._plan.artifact.compiled.shortest_reply_tokens if self._plan.artifact else 0
-        allowed = min(thinking_budget(self._plan.request, self._budget), self._budget - shortest_answer)
-        if (budget := allowed - len(thought.ending)) > 0:
-            async with self._calls.generate(self._calls.request(budget)) as responses:
-                async for response in responses:
-                    text = "".join(thought.add(step) for step in steps_of(response) if not thought.done)
-                    text = text.replace(self._plan.joiner, "")
-                    yield [*self._calls.account_for(response), *([Reasoning(self._index, text)] if text else [])]
-                    if thought.done:
-                        break
-        self._thought = thought.tokens()
-        self._tally.completion_tokens = self._tally.reasoning_tokens = min(len(self._thought), self._plan.max_tokens)
-
-    async def _forestall(self, style: ThoughtStyle) -> AsyncGenerator[Batch]:
-        """Gives the model an empty thought, but only if it would begin one."""
-        thought = Thought(self._model, style, self._plan.thinking)
-        async with self._calls.generate(self._calls.request(len(self._model.empty_thought))) as responses:
-            async for response in responses:
-                for step in steps_of(response):
-                    thought.add(step)
-                yield self._calls.account_for(response)
-                if thought.opened or thought.done:
-                    break
-        if thought.opened:
-            self._calls.lead += self._model.empty_thought
-
-    def _may_doubt_tools(self) -> bool:
-        """Says whether to weigh the tools. After a tool's result, a model's doubt says nothing of them."""
-        tooling, prompt = self._plan.request.tooling, self._plan.prompt
-        can_be_weighed = bool(self._model.tool_format.decline_threshold and tooling.callable)
-        is_asked = isinstance(prompt, Conversation) and prompt.messages[-1].role == "user"
-        return can_be_weighed and is_asked and not tooling.required
-
-    async def _weigh_tools(self) -> Batch:
-        """Declines the tools if the model is likely enough to. A small one leans to a call even where none fits."""
-        events = Batch()
-
-        async def leans() -> bool:
-            first = await self._calls.whole_reply(self._calls.request(1, _FIRST_TOKENS))
-            events.extend(event for response in first for event in self._calls.account_for(response))
-            odds = [each for response in first for each in response.logprobs]
-            return bool(odds) and await leans_to_decline(self._model, odds[0], self._calls.write_freely)
-
-        # After thinking, each choice has a prompt of its own.
-        if await (leans() if self._thought else self._shared.declines_tools.get(leans)):
-            await self._decline_tools()
-        return events
-
-    def _options_to_draft(self) -> list[str]:
-        """Returns the options of a choice, if the model is to answer freely first. A client's biases rule that out."""
-        request = self._plan.request
-        is_steered = self._plan.steering.biases or request.bad_words or request.tooling.callable
-        begins_a_turn = isinstance(self._plan.prompt, Conversation) and not request.continue_final_message
-        if not (request.answer and request.options.draft_choice and begins_a_turn) or is_steered:
-            return []
-        return options if len(options := request.answer.options) > 1 else []
-
-    async def _draft(self, options: list[str]) -> tuple[Batch, Resumption]:
-        """Has the model answer freely. The reply is then the option that it gave, or else it is asked for one."""
-        responses = await self._calls.whole_reply(self._calls.request(DRAFT_TOKENS))
-        started = [event for response in responses for event in self._calls.account_for(response)]
-        tokens = [token for response in responses for token in response.tokens]
-        self._tally.completion_tokens += len(tokens)
-        draft, whole = Transcript(self._model).spell(tokens), responses[-1].finish.reason == wire.FINISH_REASON_STOP
-        request = self._plan.request
-        option = await in_thread_if(request.large, lambda: option_in(draft, options, whole=whole))
-        # Logprobs are to show the odds between the options, which one that we write would hide.
-        if option is not None and request.top_logprobs is None:
-            spliced = self._model.vocabulary.encode(self._plan.expectation.before_answer + option)
-            if len(spliced) < self._budget and Transcript(self._model).spell(spliced).endswith(option):
-                return started, Resumption(spliced=spliced)
-        if draft.strip() and draft not in options:
-            written = len(self._thought) + DRAFT_TOKENS
-            if plan := await self._planner.plan_follow_up(self._plan, draft.strip(), request_for(options), written):
-                self._calls.switch_to(plan)
-        return started, Resumption()
-
-    async def _decline_tools(self) -> None:
-        self._tally.tools_declined = True
-        self._calls.switch_to(await self._planner.plan_answer(self._plan))
-
-    async def _attempt_from(self, kept: Sequence[Step], sent: Sent | None) -> Attempt:
-        """Begins an attempt by replaying the steps that are kept."""
-        attempt = Attempt(self._plan, self._model, self._index, self._overrules, sent)
+    async def _replay(self, kept: Sequence[Step], sent: Sent | None) -> Attempt:
+        """Begins an attempt with the steps that are kept of the last one."""
+        attempt = Attempt(self._plan, self._model, self._calls.index, self._overrules, sent)
         for count, step in enumerate(kept, 1):
             await attempt.add(step._replace(refusal=None))
             if count % _STEPS_AT_A_TIME == 0:
@@ -258,19 +109,14 @@ class WorkerChoice:
         attempt.take_events()  # the client has had these
         return attempt
 
-    async def _remind(self, note: str, written: int) -> bool:
-        if plan := await self._planner.plan_reminder(self._plan, note, len(self._thought) + written):
-            self._calls.switch_to(plan)
-        return plan is not None
-
     async def _write(self, attempt: Attempt, resumption: Resumption) -> AsyncGenerator[Batch]:
         """Has the workers write until the attempt ends, meets a stop string or comes to a dead end."""
         for token in resumption.spliced:
             await attempt.add(certain_step(token, self._plan.request.top_logprobs))
         cut, steering, transcript = True, self._plan.steering, attempt.transcript
         begun = len(transcript.steps)
-        for end, bans in steering.stretches(begun, self._budget, resumption.avoid):
-            async with self._calls.generate(self._attempt_request(attempt, end, bans)) as responses:
+        for end, bans in steering.stretches(begun, self._calls.budget, resumption.avoid):
+            async with self._calls.generate(self._request(attempt, end, bans)) as responses:
                 async for response in responses:
                     if started := self._calls.account_for(response):
                         yield started
@@ -291,24 +137,56 @@ class WorkerChoice:
                 break
         await attempt.end(cut=cut)
 
-    def _attempt_request(self, attempt: Attempt, max_tokens: int, bans: Mapping[int, float]) -> wire.GenerateRequest:
-        request = self._calls.request(max_tokens, self._plan.request.top_logprobs)
-        request.sampling.logit_bias.update(bans)
-        answer = self._plan.request.answer
-        if isinstance(self._plan.prompt, Conversation) and not (answer and answer.tagged):
-            # A model that was cut short in its thinking would carry on, and close the block again in the answer.
-            banned = self._model.banned_tokens(with_tools=bool(self._plan.expectation.tools))
-            request.sampling.logit_bias.update(dict.fromkeys(banned, BANNED))
+    def _request(self, attempt: Attempt, max_tokens: int, bans: Mapping[int, float]) -> wire.GenerateRequest:
+        """Builds the request that goes on from the attempt's tokens, under the plan's grammar."""
+        plan, answer = self._plan, self._plan.request.answer
+        request = self._calls.request(max_tokens, plan.request.top_logprobs)
         request.generated_tokens.extend(step.token for step in attempt.transcript.steps)
-        if artifact := self._plan.artifact:
-            compiled = artifact.compiled
-            request.grammar.CopyFrom(
-                wire.Grammar(
-                    key=compiled.key,
-                    text=compiled.grammar_text,
-                    indexed=compiled.indexed,
-                    close_on_budget=self._plan.closes and max_tokens == self._budget,
-                    watch=self._plan.holds_json,
-                )
-            )
+        request.sampling.logit_bias.update(bans)
+        if isinstance(plan.prompt, Conversation) and not (answer and answer.tagged):
+            # A model that was cut short in its thinking would carry on, and close the block again in the answer.
+            banned = self._model.banned_tokens(with_tools=bool(plan.expectation.tools))
+            request.sampling.logit_bias.update(dict.fromkeys(banned, BANNED))
+        if plan.artifact:
+            grammar, compiled = request.grammar, plan.artifact.compiled
+            grammar.text.CopyFrom(compiled.grammar_text)
+            grammar.key, grammar.indexed = compiled.key, compiled.indexed
+            grammar.close_on_budget = plan.closes and max_tokens == self._calls.budget
+            grammar.watch = plan.holds_json
         return request
+
+    async def _resume(self, attempt: Attempt, interruption: RewindError | DisputeError) -> Resumption:
+        """Decides how the reply goes on after an attempt that was stopped, or raises if it cannot."""
+        if isinstance(interruption, DisputeError):
+            assert self._plan.artifact
+            grammar, budget = self._plan.artifact.compiled.grammar_text, self._calls.budget
+            sent = attempt.sent.end if attempt.sent else 0
+            splicer = Splicer(interruption, attempt.transcript, self._model.vocabulary, grammar, sent, budget)
+            return await self._referee.settle(splicer)
+        if interruption.fault:
+            position = len(interruption.resumption.kept)
+            self._calls.progress.count_failure(interruption.fault, position)
+            self._overrules.forget_from(position)
+        return interruption.resumption
+
+    async def _start_over(self, attempt: Attempt) -> None:
+        """Changes the plan after an attempt that came to a dead end."""
+        self._overrules.clear()
+        if attempt.dead_end == "repeated":
+            self._calls.switch_to(await self._calls.planner.with_nudge(self._plan))
+        else:
+            await self._calls.decline_tools()
+
+    async def _ending(self, attempt: Attempt) -> Batch:
+        """Completes the tally from the attempt that stands, and returns the choice's last events."""
+        request, tally, steps = self._plan.request, self._tally, attempt.transcript.steps
+        if request.answer and not isinstance(request.answer.node, Json) and not (attempt.calls or attempt.cut):
+            await settle_cut_number(attempt.transcript, request.answer.origin, self._overrules, self._calls)
+        was_constrained = self._plan.artifact and (request.answer or attempt.calls)
+        if self._calls.watched or self._overrules.overruled or not was_constrained:
+            tally.overruled = self._overrules.overruled
+        tally.completion_tokens += len(steps)
+        tally.short_of_context = len(steps) + self._calls.thought_tokens < (request.max_tokens or math.inf)
+        tally.forced_tokens = sum(step.forced for step in steps)
+        finished = self._calls.progress.finish(cut=attempt.cut, called=attempt.calls > 0, stop=attempt.stop or None)
+        return [*attempt.take_events(), finished]

@@ -20,6 +20,7 @@ from mortise_gateway.core.context import CallContext
 from mortise_gateway.core.events import Batch
 from mortise_gateway.core.pooling import Embed, Pooled, Rerank
 from mortise_gateway.core.request import KINDS, Request
+from mortise_gateway.generation.attachments import with_readable_attachments
 from mortise_gateway.generation.estimates import estimate_prompts
 from mortise_gateway.generation.fan_out import fan_out
 from mortise_gateway.generation.preflight import Preflight
@@ -125,7 +126,7 @@ class WorkersBackend(Backend):
         return Pooled([row.values for row in response.rows], response.prompt_tokens)
 
     async def tokenizer(self, context: CallContext) -> Tokenizer:
-        return WorkersTokenizer(await self._planner(context), self.deployment.spec.options)
+        return WorkersTokenizer((await self._planner(context)).model, self.deployment.spec.options, context.cache_salt)
 
     def update(self, deployment: Deployment) -> bool:
         if deployment.spec.upstream:
@@ -145,8 +146,8 @@ class WorkersBackend(Backend):
 
     async def _choices(self, request: Request, context: CallContext) -> AsyncGenerator[Batch]:
         planner = await self._planner(context)
-        request = request.with_sampling(self.deployment.spec.sampling).with_sampling(planner.model.sampling)
-        request = await planner.readable(request.with_sampling(_LAST_RESORT))
+        request = request.with_sampling(self.deployment.spec.sampling, planner.model.sampling, _LAST_RESORT)
+        request = await with_readable_attachments(request, reads_images=planner.model.reads_images, fetches=False)
         planned = [PlannedPrompt(await planner.plan(request, prompt)) for prompt in request.prompts]
         return fan_out(
             request, lambda prompt, choice: WorkerChoice(planned[prompt], planner, self._pool, choice).batches()

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from itertools import islice
 
-from mortise_gateway.backends.workers.overruling.referee import Witness
+from mortise_gateway.backends.workers.choice_calls import ChoiceCalls
 from mortise_gateway.backends.workers.transcript import Transcript
 from mortise_gateway.generation.overruling.overrule_log import Entry, OverruleLog, refusal_of
 from mortise_gateway.generation.overruling.values import OwnValue, is_mentioned, number_in
@@ -21,16 +21,17 @@ _MOST_NUMBERS = 16
 _NUMBER_TOKENS = 16
 
 
-async def settle_cut_number(transcript: Transcript, origin: str, overrules: OverruleLog, witness: Witness) -> None:
+async def settle_cut_number(transcript: Transcript, origin: str, overrules: OverruleLog, calls: ChoiceCalls) -> None:
     """Raises OverruledError if the reply has a cut number, or lists it if the client accepts overruled values."""
+    said = calls.client_prompt.texts
     for written in islice(_NUMBER.finditer(transcript.text), _MOST_NUMBERS):
-        if not await asyncio.to_thread(_begins_a_longer_number, written[0], witness.conversation):
+        if not await asyncio.to_thread(_begins_a_longer_number, written[0], said):
             continue
-        wanted = await _finished_freely(transcript, written.start(), written.end(), witness)
+        wanted = await _finished_freely(transcript, written.start(), written.end(), calls)
         # A telephone number keeps all its digits when a pattern puts dashes between them.
         if _digits(wanted) in _digits(transcript.text):
             continue
-        if (number := number_in(wanted)) is not None and await is_mentioned(number, witness.conversation):
+        if (number := number_in(wanted)) is not None and await is_mentioned(number, said):
             entry = Entry("pattern", 1.0, Outline.of({}), 0, OwnValue(wanted, number, tail=""))
             if overrules.policy != "accept":
                 raise refusal_of(entry, (), origin)
@@ -44,10 +45,10 @@ def _begins_a_longer_number(written: str, conversation: Sequence[str]) -> bool:
     return any(map(longer.search, conversation))
 
 
-async def _finished_freely(transcript: Transcript, start: int, end: int, witness: Witness) -> str:
+async def _finished_freely(transcript: Transcript, start: int, end: int, calls: ChoiceCalls) -> str:
     """Returns the number at `start` as the model writes it when no mask holds it from `end` on."""
-    tokens = [step.token for step in transcript.steps[: transcript.count_before(end)]]
-    async with aclosing(witness.write_freely(tokens, _NUMBER_TOKENS)) as runs:
+    tokens = [step.token for step in transcript.steps_before(end)]
+    async with aclosing(calls.write_freely(tokens, _NUMBER_TOKENS)) as runs:
         async for run in runs:
             tokens += run
     found = _NUMBER.match(transcript.spell(tokens), start)

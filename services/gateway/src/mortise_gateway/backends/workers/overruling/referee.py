@@ -4,10 +4,9 @@ The model first finishes the value with no mask. If the schema takes that in ano
 number or a date that does not fit is asked for once more, with its rule. Anything else is left to the mask, and listed.
 """
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
 
+from mortise_gateway.backends.workers.choice_calls import ChoiceCalls
 from mortise_gateway.backends.workers.overruling.splices import Splicer
 from mortise_gateway.backends.workers.overruling.watch import DisputeError, Objection
 from mortise_gateway.backends.workers.transcript import Resumption
@@ -34,27 +33,15 @@ _VALUE_TOKENS = 32
 _NULL_TOKENS = 96
 
 
-@dataclass(frozen=True)
-class Witness:
-    """The model, as the referee can question it."""
-
-    # Continues these tokens of a reply with no mask, by at most so many.
-    write_freely: Callable[[Sequence[int], int], AsyncGenerator[Sequence[int]]]
-    # Adds a note to the prompt of a reply that has so many tokens, and says whether that could be done.
-    remind: Callable[[str, int], Awaitable[bool]]
-    # What the client wrote.
-    conversation: Sequence[str]
-
-
 class Referee:
-    def __init__(self, overrules: OverruleLog, witness: Witness) -> None:
+    def __init__(self, overrules: OverruleLog, calls: ChoiceCalls) -> None:
         self._overrules = overrules
-        self._witness = witness
+        self._calls = calls
         self._reminders = 0
 
-    async def settle(self, dispute: DisputeError, splicer: Splicer) -> Resumption:
+    async def settle(self, splicer: Splicer) -> Resumption:
         """Says how the reply goes on, or raises OverruledError."""
-        overrules, address = self._overrules, dispute.address
+        overrules, dispute, address = self._overrules, splicer.dispute, splicer.dispute.address
         if (objection := dispute.objection) is None:
             return await self._correct(splicer, overrules.entries[address])
 
@@ -97,7 +84,7 @@ class Referee:
         tokens = [*(step.token for step in splicer.transcript.steps[: objection.position]), objection.refusal.token]
         may_leave = watch.is_optional(slot) and splicer.rewind(slot.member_start) is not None
         text, tried = "", set[str]()
-        async with aclosing(self._witness.write_freely(tokens, _NULL_TOKENS if may_leave else _VALUE_TOKENS)) as runs:
+        async with aclosing(self._calls.write_freely(tokens, _NULL_TOKENS if may_leave else _VALUE_TOKENS)) as runs:
             async for run in runs:
                 tokens += run
                 text = splicer.transcript.spell(tokens)[watch.start :]
@@ -121,11 +108,16 @@ class Referee:
         if entry.asked_again or kept is None or self._reminders == limits.REMINDERS:
             return None
         name = next((f'"{step}"' for step in reversed(slot.path) if isinstance(step, str)), "the answer")
-        way_out = "leave it out" if optional else "write null" if "null" in entry.outline.types else ""
         note = f"Note: {name} must be {rule_in_words(entry.outline)}, and {entry.wanted} is not. "
-        note += "If it is in another unit or form, convert it." + (f" Otherwise {way_out}." if way_out else "")
-        if not await self._witness.remind(note, len(splicer.transcript.steps)):
+        note += "If it is in another unit or form, convert it."
+        if optional:
+            note += " Otherwise leave it out."
+        elif "null" in entry.outline.types:
+            note += " Otherwise write null."
+        calls, written = self._calls, len(splicer.transcript.steps)
+        if not (reminding := await calls.planner.with_note(calls.plan, note, calls.thought_tokens + written)):
             return None
+        calls.switch_to(reminding)
         self._reminders += 1
         entry.asked_again = True
         return Resumption(kept)
@@ -135,11 +127,12 @@ class Referee:
         assert entry.own
         dispute, own, outline = splicer.dispute, entry.own, entry.outline
         number, readings = own.number if takes_numbers(outline) else None, date_readings(own, outline)
+        said = self._calls.client_prompt.texts
         if number is not None:
-            is_lost = await is_mentioned(number, self._witness.conversation, signed=forces_minus(outline))
+            is_lost = await is_mentioned(number, said, signed=forces_minus(outline))
         else:
             is_begun = any(map(str.isdigit, dispute.watch.scanner.text_of(dispute.slot)))
-            is_lost = is_begun and not readings and any(own.text in text for text in self._witness.conversation)
+            is_lost = is_begun and not readings and any(own.text in text for text in said)
         if is_lost and self._overrules.policy != "accept":
             raise refusal_of(entry, dispute.slot.path, dispute.watch.node.origin, rule_in_words(outline))
         entry.closed = True

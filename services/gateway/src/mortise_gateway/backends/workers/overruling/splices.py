@@ -29,8 +29,8 @@ class Splicer:
 
     def rewind(self, offset: int) -> list[Step] | None:
         """Returns the steps before an offset in the value's text, unless the client has seen more."""
-        count = self.transcript.count_before(self.dispute.watch.start + offset)
-        return self.transcript.steps[:count] if self.transcript.length_of(count) >= self.sent else None
+        kept = self.transcript.steps_before(self.dispute.watch.start + offset)
+        return kept if self.transcript.length_of(len(kept)) >= self.sent else None
 
     async def put(self, values: Iterable[Any], tail: str | None) -> Resumption | None:
         """Writes the first of the values that the grammar takes, and ends it, or the model could add to its digits."""
