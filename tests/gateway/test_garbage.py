@@ -8,6 +8,8 @@ import pytest
 from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_gateway.backends.deployment import Deployment
 from mortise_gateway.core.reply import Reply
+from mortise_gateway.core.request import Request
+from mortise_gateway.core.scanner import Scanner
 from tests.gateway.in_process import gateway_client
 from tests.gateway.served.scripted import HANG, Script, ScriptedWorker
 
@@ -20,13 +22,19 @@ def no_collector():
     gc.enable()
 
 
-def replies_alive():
-    return sum(type(each) is Reply for each in gc.get_objects())
+def alive(kind):
+    return sum(type(each) is kind for each in gc.get_objects())
 
 
+def test_a_scanner_leaves_no_cycles(no_collector):
+    Scanner().feed('{"a": [1, {"b": 2}], "c": {"d": ')
+    assert gc.collect() == 0
+
+
+@pytest.mark.parametrize("kind", [Reply, Request])
 @pytest.mark.parametrize("ending", ["whole", "streamed", "abandoned"])
-async def test_a_reply_is_freed_without_the_collector(ending, no_collector, tmp_path):
-    script, before = Script(), replies_alive()
+async def test_a_request_and_its_reply_are_freed_without_the_collector(ending, kind, no_collector, tmp_path):
+    script, before = Script(), alive(kind)
     script.write(["Hello", HANG] if ending == "abandoned" else "Hello")
     body = {"messages": [{"role": "user", "content": "Hi"}], "stream": ending != "whole"}
     with ScriptedWorker(script) as worker:
@@ -35,9 +43,9 @@ async def test_a_reply_is_freed_without_the_collector(ending, no_collector, tmp_
             async with http.stream("POST", "/v1/chat/completions", json=body) as response:
                 assert response.status_code == 200
                 if ending == "abandoned":
-                    assert replies_alive() == before + 1
+                    assert alive(kind) == before + 1 if kind is Reply else alive(kind) > before
                 else:
                     assert b"Hello" in await response.aread()
             async with asyncio.timeout(20):
-                while replies_alive() > before:  # noqa: ASYNC110
+                while alive(kind) > before:  # noqa: ASYNC110
                     await asyncio.sleep(0.05)

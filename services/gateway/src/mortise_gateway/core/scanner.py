@@ -16,6 +16,7 @@ from mortise_grammar.outline import Path
 # `key` and `value` wait for one to begin, and `after` waits for a comma or a closing bracket.
 # The `skip` states pass over a container that is deeper than was asked for.
 State = Literal["key", "in_key", "colon", "value", "string", "bare", "raw", "skip", "skip_string", "after", "done"]
+Kind = Literal["object", "array", "python", "tags"]
 
 _BLANKS = re.compile(r"\s*")
 _STRING_BODIES = {quote: re.compile(rf"(?:[^{quote}\\]+|\\.)*+", re.DOTALL) for quote in "\"'"}
@@ -32,7 +33,9 @@ class Slot:
     """The offsets of one value in the text. Its member is the comma, the key and the value together."""
 
     path: Path
-    container: "Container | None"
+    # The kind and the closer of its container, if it has one. The container itself would make a reference cycle.
+    within: Kind | None
+    closer: str
     member_start: int
     key_start: int
     # Just after the colon, or after the comma or bracket before an item.
@@ -51,7 +54,7 @@ class Slot:
 class Container:
     """An object, an array, or a call's arguments in another notation."""
 
-    kind: Literal["object", "array", "python", "tags"]
+    kind: Kind
     slot: Slot
     # Where the next member starts.
     filled: int
@@ -77,11 +80,12 @@ class Scanner:
         self.text = ""
         self.state: State = "value"
         # The value that is awaited, is being read, or has just ended.
-        self.slot = Slot((), None, 0, 0, 0)
+        self.slot = Slot((), None, "", 0, 0, 0)
         self.container: Container | None = None
         # The first key that an object has twice. No grammar can prevent one where the model chooses the keys.
         self.repeat: RepeatedKey | None = None
         self.key_start = 0
+        self._outer: list[Container | None] = []
         self._depth = depth
         self._unclosed = 0
         self._at = 0
@@ -90,7 +94,7 @@ class Scanner:
         self._bare_end = re.compile("|".join([_BARE_ENDS, *map(re.escape, notation.after_value[:1])]))
         if notation.kind == "python" or notation.kind == "tags":
             self.slot.start = 0
-            self.container, self.state = Container(notation.kind, self.slot, 0, notation.end_of_raw or ")"), "key"
+            self._open(notation.kind, notation.end_of_raw or ")")
 
     def feed(self, text: str) -> list[Slot]:
         """Reads more text, and returns the values that end in it."""
@@ -124,11 +128,10 @@ class Scanner:
             self._quote, self.state = sign, "string"
         elif len(self.slot.path) >= self._depth:
             self.state, self._unclosed = "skip", 1
+        elif sign == "{":
+            self._open("object", "}")
         else:
-            self.container = Container(
-                "object" if sign == "{" else "array", self.slot, self._at, "}" if sign == "{" else "]"
-            )
-            self._next_member()
+            self._open("array", "]")
         return True
 
     def _on_string(self) -> bool:
@@ -240,6 +243,11 @@ class Scanner:
             self._at += 1
         return closed
 
+    def _open(self, kind: Kind, closer: str) -> None:
+        self._outer.append(self.container)
+        self.container = Container(kind, self.slot, self._at, closer)
+        self._next_member()
+
     def _next_member(self) -> None:
         assert self.container
         if self.container.kind == "array":
@@ -250,7 +258,8 @@ class Scanner:
     def _await(self, step: str | int, key_start: int, lead: int) -> bool:
         container = self.container
         assert container
-        self.slot = Slot((*container.slot.path, step), container, container.filled, key_start, lead)
+        path = (*container.slot.path, step)
+        self.slot = Slot(path, container.kind, container.closer, container.filled, key_start, lead)
         container.members.append(self.slot)
         self._at, self.state = lead, "value"
         return True
@@ -270,8 +279,7 @@ class Scanner:
 
     def _close(self, end: int) -> bool:
         assert self.container
-        self.slot = self.container.slot
-        self.container = self.slot.container
+        self.slot, self.container = self.container.slot, self._outer.pop()
         return self._end_value(end)
 
 

@@ -146,8 +146,13 @@ class ReplyParser:
         """Reads the answer, and returns the trigger that ends it, which stays pending."""
         cursor, expected = self._cursor, self._expected
         if expected.constrained:
-            yield from cursor.until((), lambda text: self._pieces.append(TextPiece(text, cursor.position)))
-            return None
+            # Most tokens pass through here, and nothing is looked for in them.
+            while True:
+                if cursor.pending:
+                    self._pieces.append(TextPiece(cursor.take(len(cursor.pending)), cursor.position))
+                if cursor.ended:
+                    return None
+                yield
         ends = [*triggers, *filter(None, [expected.after_answer])]
         while found := (yield from cursor.until([*ends, *expected.stop], lambda text: self._add_text(text, triggers))):
             if found in ends or self.may_stop:

@@ -73,8 +73,8 @@ def read_own(text: str, slot: Slot) -> OwnValue:
     if slot.raw:
         body, tail, _ = rest.partition(slot.raw_end)
         return OwnValue(body, body, True, tail or None)
-    if slot.container and slot.container.kind == "tags":
-        rest = rest.replace(slot.container.closer, "\n", 1)
+    if slot.within == "tags":
+        rest = rest.replace(slot.closer, "\n", 1)
     rest = rest.lstrip()
     if rest.startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
@@ -85,8 +85,7 @@ def read_own(text: str, slot: Slot) -> OwnValue:
         found = _QUOTED.match(rest)
         body = found["text"][1:-1] if found else rest[1:]
         return OwnValue(body, _unescaped(body), True, found["tail"] if found else None)
-    in_array = slot.container is not None and slot.container.kind == "array"
-    if not (found := (_ITEM if in_array else _MEMBER).match(rest)):
+    if not (found := (_ITEM if slot.within == "array" else _MEMBER).match(rest)):
         return OwnValue(rest, rest)
     word = found["text"]
     number = number_in(word)

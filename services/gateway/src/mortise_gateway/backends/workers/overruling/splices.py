@@ -35,16 +35,15 @@ class Splicer:
     async def put(self, values: Iterable[Any], tail: str | None) -> Resumption | None:
         """Writes the first of the values that the grammar takes, and ends it, or the model could add to its digits."""
         slot, scanner = self.dispute.slot, self.dispute.watch.scanner
-        container = slot.container
-        tails = dict.fromkeys([*filter(None, [tail]), container.closer, ","] if container else [""])
+        tails = dict.fromkeys([*filter(None, [tail]), slot.closer, ","] if slot.within else [""])
         # The space before a value is the grammar's to choose.
         blank = scanner.text[slot.lead : slot.start]
         leads = [scanner.text[: slot.lead] + space for space in dict.fromkeys([blank or " ", ""])]
-        if slot.raw or not container or container.kind in ("python", "tags"):
+        if slot.raw or slot.within in (None, "python", "tags"):
             leads.reverse()
         spelled = dict.fromkeys(text for value in values if (text := self._spelled(value)) is not None)
         spliced = await self.write(lead + text + end for text in spelled for end in tails for lead in leads)
-        if spliced and not container:
+        if spliced and not slot.within:
             return spliced._replace(spliced=[*spliced.spliced, self.vocabulary.end_tokens[0]])
         return spliced
 

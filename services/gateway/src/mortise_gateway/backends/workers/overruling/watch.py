@@ -86,8 +86,7 @@ class Watch:
         """
         scanner, slot = self.scanner, self.scanner.slot
         if scanner.state == "string":
-            assert slot.start is not None
-            waits = len(scanner.text) == slot.start + 1 or self.outline.at(slot.path).get("format") in DATE_FORMATS
+            waits = slot.start == len(scanner.text) - 1 or self.outline.at(slot.path).get("format") in DATE_FORMATS
         else:
             waits = scanner.state in ("colon", "value", "bare")
         open_slot = slot if waits else self._number_just_ended()
@@ -145,7 +144,7 @@ class Watch:
         match scanner.state:
             case "string" | "raw":
                 return slot
-            case "value" if slot.container:
+            case "value" if slot.within:
                 return slot if wanted.strip() and not wanted.lstrip().startswith("]") else None
             case "value":
                 # Before the answer, a model may want a sentence or a code fence.
@@ -153,8 +152,8 @@ class Watch:
                 return slot if _SCALAR.match(wanted) and not is_container else None
             case "bare" if _NUMBER.match(scanner.text_of(slot)):
                 both_end = _ENDS_A_NUMBER.match(wanted) and not re.match(r"[\d.eE]", objection.written)
-                in_array = slot.container is not None and slot.container.kind == "array"
-                return None if both_end or (in_array and wanted[0] == "," and objection.written[:1] in "]\n") else slot
+                wants_more_items = slot.within == "array" and wanted[0] == "," and objection.written[:1] in "]\n"
+                return None if both_end or wants_more_items else slot
             case "bare":
                 return None if scanner.text_of(slot).lower() in ("true", "false", "null", "none") else slot
         return self._number_just_ended() if wanted[0].isdigit() else None
@@ -165,7 +164,8 @@ class Watch:
         entry = overrules.entries.get(address)
         is_heard = overrules.passed == (objection.position, objection.refusal.token) or (entry and entry.closed)
         # A constant tells the client nothing of what the model read.
-        is_constant = len(self.outline.at(slot.path).options) == 1 and len(self.outline.at(slot.path).branches) == 1
+        outline = self.outline.at(slot.path)
+        is_constant = len(outline.options) == 1 and len(outline.branches) == 1
         return not is_heard and not is_constant and overrules.hearings[address] < _MOST_HEARINGS
 
     def _number_just_ended(self) -> Slot | None:
