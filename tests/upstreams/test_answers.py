@@ -62,6 +62,7 @@ def test_the_one_clear_answer_is_taken(gateway, fakes, fields, text, answer):
         (NUMBERS, '{"primes": [2, 3], "more": "no"}', "[2, 3, 5]"),
         (OBJECT, 'First {"a": 1}, or rather {"a": 2}.', '{"a": 2}'),
         (OBJECT, '{"outer": {"a": 1}, "broken": ', '{"a": 2}'),
+        (OBJECT, '{"end": "}", "tip": "Write\n```json\n{}\n```\nthere."}', '{"a": 2}'),
         (INTEGER, "Not `1` but 2.", "2"),
     ],
 )

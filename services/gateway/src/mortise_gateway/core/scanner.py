@@ -18,6 +18,9 @@ from mortise_grammar.outline import Path
 State = Literal["key", "in_key", "colon", "value", "string", "bare", "raw", "skip", "skip_string", "after", "done"]
 Kind = Literal["object", "array", "python", "tags"]
 
+# A longer text that is scanned all at once is kept off the event loop.
+LONG_CHARACTERS = 2**12
+
 _BLANKS = re.compile(r"\s*")
 _STRING_BODIES = {quote: re.compile(rf"(?:[^{quote}\\]+|\\.)*+", re.DOTALL) for quote in "\"'"}
 _BARE_ENDS = r"[\s,\]})]"
@@ -73,8 +76,10 @@ class RepeatedKey:
 
 
 class Scanner:
-    def __init__(self, notation: Notation = JSON, raw_keys: Set[str] = frozenset(), depth: float = math.inf) -> None:
-        """Makes a scanner that gives a slot to each value whose path has up to `depth` steps."""
+    def __init__(
+        self, notation: Notation = JSON, raw_keys: Set[str] = frozenset(), depth: float = math.inf, start: int = 0
+    ) -> None:
+        """Makes a scanner of the value at `start`. Each part whose path has up to `depth` steps gets a slot."""
         self.notation = notation
         self.raw_keys = raw_keys
         self.text = ""
@@ -88,7 +93,7 @@ class Scanner:
         self._outer: list[Container | None] = []
         self._depth = depth
         self._unclosed = 0
-        self._at = 0
+        self._at = start
         self._ended: list[Slot] = []
         self._quote = '"'
         self._bare_end = re.compile("|".join([_BARE_ENDS, *map(re.escape, notation.after_value[:1])]))

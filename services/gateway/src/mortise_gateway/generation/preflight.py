@@ -8,11 +8,9 @@ from typing_extensions import TypedDict
 from mortise_gateway.core.background import in_thread_if
 from mortise_gateway.core.events import Tier
 from mortise_gateway.core.request import Request, Tool
+from mortise_gateway.core.scanner import LONG_CHARACTERS
 from mortise_gateway.generation.checks import Checks, InvalidOutputError, missing_call
 from mortise_gateway.tool_formats.cursor import MalformedError
-
-# A longer sample is read off the event loop.
-_LONG_SAMPLE = 4096
 
 
 class CheckedKeyword(TypedDict):
@@ -51,7 +49,7 @@ async def judge_sample(
 ) -> Verdict:
     """Checks a sample as a reply is checked. `allowed` is None where there is no mask: then whatever is valid is."""
     try:
-        calls, readings = await in_thread_if(len(sample) > _LONG_SAMPLE, lambda: parse(sample))
+        calls, readings = await in_thread_if(len(sample) > LONG_CHARACTERS, lambda: parse(sample))
         for tool, written in calls:
             await checks.arguments(tool, written)
         if not calls and request.tooling.required:

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from mortise_gateway.backends.upstream.schemas import WRAPPED
+from mortise_gateway.core.scanner import Scanner
 
 # Numbers stay text, so none is too long to read.
 _DECODER = json.JSONDecoder(parse_int=str.encode, parse_float=str.encode)
@@ -17,7 +18,6 @@ _LINE_WITH_FENCE = re.compile(r"^[^\n]*?```[^\n]*+", re.MULTILINE)
 _FENCE = re.compile(r"`{3,}+")
 _LANGUAGE = re.compile(r"[\w+#.-]*+")
 _OPENING_BRACKET = re.compile(r"[{\[]")
-_WRAPPER = re.compile(rf'\{{\s*+"{WRAPPED}"\s*+:(.*)\}}', re.DOTALL)
 _MOST_FENCES = 1024
 _SEVERAL = "it has more than one possible answer; write one alone, inside a longer fence if it has backticks"
 
@@ -64,8 +64,10 @@ def readings(text: str, *, fenced: bool, backticks: bool) -> list[str]:
 
 def unwrapped(text: str, *, as_json: bool) -> str:
     """Returns the one member of the object that the answer was asked for in."""
-    match = _WRAPPER.fullmatch(json_in(text))
-    if not match or not is_json(value := match[1].strip()) or not (as_json or value.startswith('"')):
+    text, scanner = json_in(text), Scanner(depth=1)
+    slots = scanner.feed(text) if is_json(text) else []
+    value = scanner.text_of(slots[0]) if [slot.path for slot in slots] == [(WRAPPED,), ()] else ""
+    if not value or not (as_json or value.startswith('"')):
         raise UnclearAnswerError(f'it must be a JSON object whose one member is "{WRAPPED}"')
     return value if as_json else str(json.loads(value))
 
@@ -143,7 +145,13 @@ def _meant_as_json(block: _Block) -> bool:
 
 
 def _leaves_a_bracket_open(text: str) -> bool:
-    return text.count("{") > text.count("}") or text.count("[") > text.count("]")
+    """Whether the text ends inside an object or an array, in which case what follows is a part of that."""
+    position = 0
+    while bracket := _OPENING_BRACKET.search(text, position):
+        if not (ended := Scanner(depth=0, start=bracket.start()).feed(text)):
+            return True
+        position = ended[0].end or len(text)
+    return False
 
 
 def is_json(text: str) -> bool:

@@ -13,6 +13,7 @@ from mortise_gateway.backends.upstream.strategies import Strategy
 from mortise_gateway.core.background import in_thread_if
 from mortise_gateway.core.events import Call, Content, Event, Reasoning, Token, new_call_id
 from mortise_gateway.core.request import Answer, Request
+from mortise_gateway.core.scanner import LONG_CHARACTERS
 from mortise_gateway.generation.checks import Checks, InvalidOutputError, missing_call
 from mortise_gateway.tool_formats.cursor import MalformedError
 from mortise_gateway.tool_formats.format import ToolFormat
@@ -20,8 +21,6 @@ from mortise_gateway.tool_formats.formats import GENERIC
 from mortise_gateway.tool_formats.parser import Declined, Expectation, Piece, ReplyParser, Stopped, TextPiece
 from mortise_grammar.constraint import Json
 
-# A longer text is searched off the event loop.
-LARGE_CHARACTERS = 2**16
 # Upstreams' finish reasons, with those that servers pass on from other APIs. Any other means a broken reply.
 _WHOLE = ("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn", "tool_use")
 _CUT = ("length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
@@ -197,7 +196,7 @@ class Candidate:
 
     async def _valid_answer(self, answer: Answer, text: str, checks: Checks, referee: NumberReferee) -> str:
         read = partial(extraction.readings_of, text, answer, self._strategy, cut=self.cut)
-        readings = await in_thread_if(len(text) > LARGE_CHARACTERS, read)
+        readings = await in_thread_if(len(text) > LONG_CHARACTERS, read)
         if self.cut:
             return readings[0]
         if not isinstance(answer.node, Json):

@@ -11,7 +11,7 @@ from mortise_gateway.backends.upstream.answers import is_json
 from mortise_gateway.core import limits
 from mortise_gateway.core.background import in_thread_if
 from mortise_gateway.core.request import Answer, Prompt
-from mortise_gateway.core.scanner import locate
+from mortise_gateway.core.scanner import LONG_CHARACTERS, locate
 from mortise_gateway.generation.attempts import Progress
 from mortise_gateway.generation.checks import InvalidOutputError
 from mortise_gateway.generation.overruling.overrule_log import Entry, OverruleLog, refusal_of
@@ -23,8 +23,6 @@ from mortise_grammar.outline import Outline, Path
 
 # In one value. Each replacement has all of the value checked again.
 _MOST_REPLACEMENTS = 64
-# A longer value is searched off the event loop.
-_LARGE_CHARACTERS = 2**12
 
 
 class NumberReferee:
@@ -81,4 +79,4 @@ class NumberReferee:
 
 
 async def _span_of(text: str, path: Path) -> slice:
-    return await in_thread_if(len(text) > _LARGE_CHARACTERS, lambda: locate(text, path))
+    return await in_thread_if(len(text) > LONG_CHARACTERS, lambda: locate(text, path))

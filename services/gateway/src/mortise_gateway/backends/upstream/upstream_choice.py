@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from mortise_common.errors import ConstraintUnsatisfiedError, ContextLengthError
-from mortise_gateway.backends.upstream.candidate import LARGE_CHARACTERS, Candidate
+from mortise_gateway.backends.upstream.candidate import Candidate
 from mortise_gateway.backends.upstream.client import RefusedError, UpstreamClient
 from mortise_gateway.backends.upstream.numbers import NumberReferee
 from mortise_gateway.backends.upstream.parameters import dispensable, ignored_by
@@ -17,6 +17,7 @@ from mortise_gateway.backends.upstream.token_counter import TokenCounter
 from mortise_gateway.core.background import in_thread_if
 from mortise_gateway.core.events import Batch, Call, Content, Tally
 from mortise_gateway.core.request import Message, Request, Tooling
+from mortise_gateway.core.scanner import LONG_CHARACTERS
 from mortise_gateway.generation.attempts import Progress
 from mortise_gateway.generation.checks import Checks, InvalidOutputError
 from mortise_gateway.generation.overruling.overrule_log import OverruleLog
@@ -117,7 +118,7 @@ class UpstreamChoice:
             async for completion in completions:
                 events = Batch()
                 for piece in completion.choices[:1]:
-                    events = await in_thread_if(len(piece.text) > LARGE_CHARACTERS, partial(candidate.add, piece))
+                    events = await in_thread_if(len(piece.text) > LONG_CHARACTERS, partial(candidate.add, piece))
                 if is_final and request.tooling.callable:
                     self._said_text += (event.text for event in events if isinstance(event, Content))
                 if not live:
