@@ -37,8 +37,8 @@ class History:
         self._format = tool_format
         self._capabilities = capabilities
         self._protect = protect
-        # The id that each past call has in the prompt, where the format has a layout for ids.
-        self._ids: dict[str, str] = {}
+        # For each of the client's ids, those that its calls have in the prompt. Some clients give all calls one id.
+        self._ids: dict[str, list[str]] = {}
         self._calls = count()
 
     def messages(self, conversation: Sequence[Message], instructions: Sequence[str]) -> list[WireMessage]:
@@ -94,6 +94,7 @@ class History:
 
     def _with_calls(self, turn: WireMessage, calls: Sequence[PastCall]) -> WireMessage:
         if self._capabilities.calls:
+            self._ids |= {call.id: [] for call in calls}
             return turn | {"tool_calls": [self._native_call(call) for call in calls]}
         text = self._format.write((self._protect(call.name), self._arguments(call)) for call in calls)
         return turn | {"content": f"{turn['content']}\n{text}" if turn["content"] else text}
@@ -105,12 +106,14 @@ class History:
         elif not isinstance(arguments, dict):
             arguments = {"unreadable": arguments}  # templates iterate over the mapping
         function = {"name": self._protect(call.name), "arguments": arguments}
-        if layout := self._format.call_id:
-            self._ids[call.id] = Template(layout).substitute(name=function["name"], index=next(self._calls))
-        return {"id": self._id_of(call.id), "type": "function", "function": function}
+        laid_out = Template(self._format.call_id).substitute(name=function["name"], index=next(self._calls))
+        self._ids[call.id].append(laid_out or _portable_id(call.id))
+        return {"id": self._ids[call.id][-1], "type": "function", "function": function}
 
-    def _id_of(self, call_id: str) -> str:
-        return self._ids.get(call_id) or _portable_id(call_id)
+    def _answered_id(self, call_id: str) -> str:
+        """Returns the id of the call that a result answers. Calls that share an id are answered in order."""
+        ids = self._ids.get(call_id) or [_portable_id(call_id)]
+        return ids.pop(0) if len(ids) > 1 else ids[0]
 
     def _arguments(self, call: PastCall) -> object:
         """Parses a call's arguments and then protects them, since JSON can spell a bracket as an escape."""
@@ -123,7 +126,7 @@ class History:
                     "role": self._format.result_role,
                     "content": self._protect(message.text),
                     "value": self._protect(json_or_text(message.text)) if self._capabilities.parsed_results else None,
-                    "tool_call_id": self._id_of(message.call_id),
+                    "tool_call_id": self._answered_id(message.call_id),
                     "name": name,
                 }
                 for name, message in results

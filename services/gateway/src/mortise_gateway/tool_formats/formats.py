@@ -9,6 +9,9 @@ from mortise_common.api.tool_format import CustomToolFormat
 from mortise_gateway.tool_formats.format import Frame, OwnTemplate, ToolFormat
 from mortise_grammar.constraint import PYTHON, TAGS, Notation
 
+# Kimi's templates write a past call's id, and nothing else of its name.
+KIMI_CALL_ID = "functions.$name:$index"
+
 _NAMED_JSON = '{"name": "$name", "arguments": $arguments}'
 _ANY_PYTHON = replace(PYTHON, words="either", apostrophes=True)
 

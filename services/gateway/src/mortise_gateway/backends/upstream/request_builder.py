@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from mortise_gateway.backends.upstream.parameters import settings_for
-from mortise_gateway.backends.upstream.past_turns import with_call_ids_for
 from mortise_gateway.backends.upstream.providers import PAST_REASONING, Fields
 from mortise_gateway.backends.upstream.strategies import Strategy, StrategyPlanner
 from mortise_gateway.core.request import Attachment, Conversation, Message, Prompt, Request
@@ -61,8 +60,7 @@ class RequestBuilder:
         ordered = messages if self.planner.features.late_system else _system_first(messages)
         history = History(self.planner.tool_format, shape, protect=lambda value: value, image_part=_image_part)
         turns = history.messages([*ordered, *corrections], strategy.instructions)
-        family = f"{self.model} {self.planner.tool_format.name}"
-        return [self._message(turn) for turn in with_call_ids_for(family, turns)]
+        return [self._message(turn) for turn in turns]
 
     def _message(self, turn: Fields) -> Fields:
         message, provider = {name: turn[name] for name in _MESSAGE_FIELDS if name in turn}, self.planner.provider

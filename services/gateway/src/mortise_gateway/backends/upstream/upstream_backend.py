@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from functools import partial
 
 from mortise_common.errors import InvalidRequestError, RequestError
@@ -30,7 +31,7 @@ from mortise_gateway.generation.checks import Checks
 from mortise_gateway.generation.fan_out import fan_out
 from mortise_gateway.generation.preflight import Preflight, judge_sample
 from mortise_gateway.generation.validator_cache import Lookup, ValidatorCache
-from mortise_gateway.tool_formats.formats import GENERIC, chosen_format
+from mortise_gateway.tool_formats.formats import GENERIC, KIMI_CALL_ID, chosen_format
 from mortise_grammar.constraint import Constraint, Grammar, Json, Node, Regex, Text
 from mortise_grammar.constraint import Sequence as Nodes
 
@@ -60,6 +61,8 @@ class UpstreamBackend(Backend):
         self._provider = PROVIDERS[spec.upstream.provider]
         self._client = UpstreamClient(deployment.name, spec.upstream, UpstreamKey(spec.upstream, read_secret).get)
         self._tool_format = (chosen_format(spec) or GENERIC).for_tokenizer("", ())
+        if "kimi" in spec.model.lower():
+            self._tool_format = replace(self._tool_format, call_id=KIMI_CALL_ID)
         self._features = None if self._provider.probed else Features.claimed_by(self._provider)
         self._reads_images = spec.upstream.images
         self._probing = asyncio.Lock()

@@ -10,9 +10,7 @@ from mortise_gateway.prompts.learning.layout import learn_layout
 from mortise_gateway.prompts.learning.round_trip import require_round_trip
 from mortise_gateway.prompts.learning.samples import ANSWER, CALL_ID, FIRST, TAG, CallStyle, Samples, turn_with
 from mortise_gateway.tool_formats.format import Frame, ToolFormat
-
-# Kimi's templates write a call's id, and nothing else of its name.
-_NAME_IN_ID = "functions.$name:$index"
+from mortise_gateway.tool_formats.formats import KIMI_CALL_ID
 
 
 class Learned(NamedTuple):
@@ -31,7 +29,7 @@ def learn_format(
         if "probe_x" not in rendered:
             continue
         if CALL_ID in rendered and FIRST not in rendered:
-            style = CallStyle(textual, _NAME_IN_ID)
+            style = CallStyle(textual, KIMI_CALL_ID)
         try:
             layout = learn_layout(samples, style, frame).for_tokenizer("", controls)
             chosen = _trusted(samples, style, layout, named, controls)
