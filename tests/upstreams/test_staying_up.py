@@ -25,7 +25,7 @@ def deployment(name, url, **settings):
 @pytest.fixture(autouse=True)
 def _quick_heartbeats(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setattr("mortise_gateway.backends.upstream.heartbeats.HEARTBEAT_SECONDS", 0.01)
+    monkeypatch.setattr("mortise_gateway.backends.upstream.upstream_backend.HEARTBEAT_SECONDS", 0.01)
 
 
 @pytest.mark.parametrize(

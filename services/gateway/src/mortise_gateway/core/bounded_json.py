@@ -45,7 +45,8 @@ class ValueCount:
 
     def add(self, *, costly: bool) -> None:
         self.values += 1
-        self.costly += costly
+        if costly:
+            self.costly += 1
         if self.values > limits.VALUES or self.costly > limits.COSTLY_VALUES:
             raise TooManyValuesError
 

@@ -19,7 +19,6 @@ from mortise_gateway.core import limits
 from mortise_gateway.core.request import Attachment, Conversation, Message, Part, Request
 
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
-_IN_NEXT_MESSAGE = "[An image, which follows in the next message.]"
 
 # The limit on pixels here is the lower one.
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
@@ -78,11 +77,9 @@ def _with_images(messages: Sequence[Message], shown: dict[str, Attachment]) -> I
 def _in_words(part: Part, shown: dict[str, Attachment]) -> str:
     if isinstance(part, str):
         return part
-    return (
-        f"\n{_IN_NEXT_MESSAGE}\n"
-        if part.origin in shown
-        else f"\n[There is {_named(part)} here that you cannot see.]\n"
-    )
+    if part.origin in shown:
+        return "\n[An image, which follows in the next message.]\n"
+    return f"\n[There is {_named(part)} here that you cannot see.]\n"
 
 
 def _checked(part: Attachment, *, reads_images: bool, fetches: bool) -> Attachment:

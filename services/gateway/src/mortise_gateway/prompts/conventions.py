@@ -60,7 +60,7 @@ def find_conventions(
     if probe:
         samples = Samples(probe.template, tokens.as_tokenised, tokens.ends)
         thought = ThoughtStyle.find(sources, probe.with_effort("none"), learn_thought(samples))
-        samples = samples.knowing(thought)
+        samples = replace(samples, thought=thought)
         frame = learn_frame(samples)
         if thought:
             # The header of an answer leaves no room for a thought.

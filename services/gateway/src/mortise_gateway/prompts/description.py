@@ -184,9 +184,11 @@ def _string(outline: Outline) -> str:
 def _span(least: object, most: object, noun: str) -> str:
     if least and most:
         count = f"{most}" if least == most else f"{least} to {most}"
+    elif least or most:
+        count = f"at least {least}" if least else f"at most {most}"
     else:
-        count = f"at least {least}" if least else f"at most {most}" if most else ""
-    return count and f"{count} {noun}{'' if (most or least) == 1 else 's'}"
+        return ""
+    return f"{count} {noun}{'' if (most or least) == 1 else 's'}"
 
 
 def _names_all(text: str, keys: Sequence[str]) -> bool:

@@ -45,31 +45,32 @@ class Model:
         spelled = self.vocabulary.token_bytes
         ends = [text for token in self.vocabulary.end_tokens if (text := spelled[token].decode(errors="ignore"))]
         tokens = Tokens(controls, ends, self._as_tokenised)
+        self._space = tokens.space
         probe = self._probe(source)
         found = find_conventions(probe, source + description.chat_template, source, tokens, chosen_format(spec))
-        form, learned = found.tool_format, found.learned
+        tool_format, learned = found.tool_format, found.learned
         self.thought_style, self.answer_frame = found.thought, found.answer_frame
         # Why the format was not learned from the chat template. None if it was, or if the user chose it.
         self.fallback_reason = found.fallback_reason
         if found.is_doubtful:
-            _log.warning("%s uses the tool format %s, because %s", spec.model, form.name, self.fallback_reason)
-        if (own := form.own_template) and not spec.chat_template and own.replaces(source, controls):
-            probe, learned, self.template_fault = self._probe_own(own, tokens.space, probe), None, None
+            _log.warning("%s uses the tool format %s, because %s", spec.model, tool_format.name, self.fallback_reason)
+        if (own := tool_format.own_template) and not spec.chat_template and own.replaces(source, controls):
+            probe, learned, self.template_fault = self._probe_own(own, probe), None, None
 
         if probe:
-            writes_calls = learned is not None or probe.writes_calls_in(form)
-            form = form.for_template(probe.before_answer(self._as_tokenised), writes_calls=writes_calls)
+            writes_calls = learned is not None or probe.writes_calls_in(tool_format)
+            tool_format = tool_format.for_template(probe.before_answer(self._as_tokenised), writes_calls=writes_calls)
             with self._noting_faults("toolPromptTemplate"):
                 tool_prompt = compile_template(spec.tool_prompt_template) if spec.tool_prompt_template else None
-                capabilities = probe.capabilities(form, learned)
-                self._prompter = Prompter(probe.template, capabilities, form, self.encoder, tool_prompt)
-        self.tool_format = form
+                capabilities = probe.capabilities(tool_format, learned)
+                self._prompter = Prompter(probe.template, capabilities, tool_format, self.encoder, tool_prompt)
+        self.tool_format = tool_format
         self.reads_images = bool(description.reads_images and probe and probe.writes_images(controls))
 
         style = self.thought_style
         self.empty_thought = self.encoder.encode(style.empty) if style else []
         self._thought_tokens = self._tokens_in(style.opening + style.closing if style else "")
-        self._markers = {controls[marker] for marker in form.markers}
+        self._markers = {controls[marker] for marker in tool_format.markers}
         self._closing_tokens = self._tokens_in(self.answer_frame.closing if self.answer_frame else "")
         markup = self._thought_tokens | self._markers | self._closing_tokens
         # Tokens that add nothing to a reply's text.
@@ -87,7 +88,7 @@ class Model:
     def decode(self, tokens: Sequence[int]) -> str:
         """Returns the text of a document's tokens, less the space that some tokenizers put before its first word."""
         text = b"".join(self.vocabulary.token_bytes[token] for token in tokens).decode(errors="replace")
-        return text.removeprefix(" ") if self._as_tokenised("a") == " a" else text
+        return text.removeprefix(self._space)
 
     @property
     def thinks(self) -> bool:
@@ -106,13 +107,13 @@ class Model:
             return Probe(ChatTemplate(compile_template(source), dict(self.description.special_tokens)), source)
         return None
 
-    def _probe_own(self, own: OwnTemplate, space: str, published: Probe | None) -> Probe:
+    def _probe_own(self, own: OwnTemplate, published: Probe | None) -> Probe:
         # Some tokenizers add the space after a control token by themselves.
         after_token = f"{min(own.with_tokens)}a"
         style = self.thought_style
         opens_thought = style and published and style.after(published.opening) is Thinking.OPENED
         variables = {
-            "space": space if self._as_tokenised(after_token) == after_token else "",
+            "space": self._space if self._as_tokenised(after_token) == after_token else "",
             "thought_opening": style.opening if style and opens_thought else "",
         }
         return Probe(ChatTemplate(packaged_template(own.name), variables), own.sign)

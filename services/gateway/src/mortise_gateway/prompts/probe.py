@@ -1,6 +1,5 @@
 """Finds out what a chat template can do by trying it, because templates drop what they do not know without a word."""
 
-import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -10,16 +9,13 @@ from typing import Any
 from mortise_gateway.core.request import Effort
 from mortise_gateway.prompts.chat_template import ChatTemplate, WireMessage
 from mortise_gateway.prompts.jinja import RenderError
-from mortise_gateway.prompts.learning.samples import CallStyle
+from mortise_gateway.prompts.learning.samples import CALL_ID, FIRST, SAMPLE_TOOLS, CallStyle, turn_with
 from mortise_gateway.prompts.thoughts import EFFORTS, REASONING_FIELDS, switches_for
 from mortise_gateway.tool_formats.format import ToolFormat
 
-_TEXT, _NAME, _CALL_ID = "probe_text", "probe_tool", "probe1234"
-_PARSED, _THOUGHT = f"{_TEXT}_parsed", "probe_thought"
+_TEXT, _PARSED, _THOUGHT = "probe_text", "probe_text_parsed", "probe_thought"
 _USUAL_EFFORTS: tuple[Effort, ...] = ("low", "medium", "high")
 _ARGUMENTS = {"probe_key": "probe_value"}
-_PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}, "required": []}
-_TOOL = {"type": "function", "function": {"name": _NAME, "description": "A tool", "parameters": _PARAMETERS}}
 _USER: WireMessage = {"role": "user", "content": "Hello"}
 _ASSISTANT: WireMessage = {"role": "assistant", "content": "Hello"}
 
@@ -61,12 +57,12 @@ class Probe:
         self.opening = self.template.render([_USER])
         # Some of Mistral's put the id between a call's name and its arguments.
         self._rounds = {
-            textual: self._try(_tool_round([_NAME], textual=textual)).replace(f"[CALL_ID]{_CALL_ID}", "")
+            textual: self._try(_tool_round([FIRST], textual=textual)).replace(f"[CALL_ID]{CALL_ID}", "")
             for textual in (False, True)
         }
 
     def writes_calls_in(self, tool_format: ToolFormat) -> bool:
-        return any(tool_format.is_written_in(text, _NAME, _ARGUMENTS) for text in self._rounds.values())
+        return any(tool_format.is_written_in(text, FIRST, _ARGUMENTS) for text in self._rounds.values())
 
     def writes_images(self, control_tokens: Collection[str]) -> bool:
         """Whether the template puts a control token in an image's place, and keeps the text beside it."""
@@ -80,30 +76,29 @@ class Probe:
             calls, textual = True, learned.textual_arguments
         else:
             calls = self.writes_calls_in(tool_format)
-            textual = calls and not tool_format.is_written_in(self._rounds[False], _NAME, _ARGUMENTS)
-        user, turn, result = _tool_round([_NAME], textual=textual)
+            textual = calls and not tool_format.is_written_in(self._rounds[False], FIRST, _ARGUMENTS)
+        user, turn, result = _tool_round([FIRST], textual=textual)
         result["role"] = tool_format.result_role
         thinking = (name for name in REASONING_FIELDS if _THOUGHT in self._try([user, turn | {name: _THOUGHT}, result]))
         field = next(thinking, REASONING_FIELDS[0])
         drops_calls = not any("probe_value" in text for text in self._rounds.values())
         # A template's description of tools must not teach the model another format than the grammar holds it to.
-        tools = (calls or (drops_calls and shows_signs(tool_format, self._source))) and _NAME in self._try(
-            [_USER], [_TOOL]
-        )
+        teaches_format = calls or (drops_calls and shows_signs(tool_format, self._source))
+        tools = teaches_format and FIRST in self._try([_USER], SAMPLE_TOOLS[:1])
+        two_calls = self._try(_tool_round([FIRST, "other"], textual=textual))
+        beside_reasoning = self._try([user, turn | {field: _THOUGHT, "content": _TEXT}, result])
         return TemplateCapabilities(
             system_role=_TEXT in self._try([_says("system"), _USER]),
             late_system_role=_TEXT in self._try([_USER, _ASSISTANT, _says("system"), _USER]),
             repeated_roles=_TEXT in self._try([_says("user"), _USER]),
             tools=tools,
             calls=calls,
-            parallel_calls=calls
-            and self._try(_tool_round([_NAME, "other"], textual=textual)).count("probe_value") == 2,
+            parallel_calls=calls and two_calls.count("probe_value") == 2,
             results=(calls or tools) and _TEXT in self._try([user, turn, result]),
             textual_arguments=textual,
             parsed_results=_PARSED in self._rounds[textual],
             reasoning_field=field,
-            text_beside_reasoning=not calls
-            or bool(self._try([user, turn | {field: _THOUGHT, "content": _TEXT}, result])),
+            text_beside_reasoning=not calls or bool(beside_reasoning),
             efforts=self._efforts,
         )
 
@@ -154,7 +149,6 @@ def _says(role: str) -> WireMessage:
 
 
 def _tool_round(names: list[str], *, textual: bool) -> list[WireMessage]:
-    arguments = json.dumps(_ARGUMENTS) if textual else _ARGUMENTS
-    calls = [{"id": _CALL_ID, "type": "function", "function": {"name": name, "arguments": arguments}} for name in names]
-    results = [_says("tool") | {"value": _PARSED, "tool_call_id": _CALL_ID, "name": name} for name in names]
-    return [_USER, {"role": "assistant", "content": "", "tool_calls": calls}, *results]
+    turn = turn_with([(name, _ARGUMENTS) for name in names], CallStyle(textual))
+    results = [_says("tool") | {"value": _PARSED, "tool_call_id": CALL_ID, "name": name} for name in names]
+    return [_USER, turn, *results]

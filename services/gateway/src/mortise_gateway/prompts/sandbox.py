@@ -142,7 +142,9 @@ def _foresee(name: str, arguments: Sequence[Any]) -> None:
 def _size(value: Any) -> int:
     if isinstance(value, list | tuple):
         return sum(8 + (len(item) if isinstance(item, str) else 0) for item in value)
-    return len(value) if isinstance(value, str) else value if isinstance(value, int) else 0
+    if isinstance(value, str):
+        return len(value)
+    return value if isinstance(value, int) else 0
 
 
 def _checked(value: _T) -> _T:

@@ -105,7 +105,7 @@ def _reach(option: str, text: str) -> int | None:
     at = 0
     for part in _WILDCARD.split(option):
         if part in _RUNS and (run := _RUNS[part].match(text, at)):
-            at = run.end() + (run.end() == len(text))
+            at = run.end() if run.end() < len(text) else len(text) + 1  # the run may go on
         elif part.startswith(text[at : at + len(part)]):
             at += len(part)
         else:

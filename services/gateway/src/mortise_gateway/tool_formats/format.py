@@ -173,9 +173,8 @@ class ToolFormat:
         """Writes past calls, each a name and its arguments, as the model would have written them."""
         texts = []
         for index, (name, arguments) in enumerate(calls):
-            head, _, tail = (
-                self.call.replace("$id", f"call{index:05}").replace("$index", str(index)).partition("$arguments")
-            )
+            layout = self.call.replace("$id", f"call{index:05}").replace("$index", str(index))
+            head, _, tail = layout.partition("$arguments")
             texts.append(head.replace("$name", name) + write_arguments(self.notation, arguments) + tail)
         return self.opening + (self.separator or "").join(texts) + self.closing
 

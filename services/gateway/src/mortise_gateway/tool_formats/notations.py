@@ -109,7 +109,8 @@ def _read_tags(notation: Notation, cursor: Cursor, raw_keys: frozenset[str], sin
         ends = notation.after_key, *notation.after_other_keys
         key = yield from _read_until(cursor, *ends)
         end = yield from cursor.expect(*ends)
-        if end == notation.after_key if notation.after_other_keys else key in raw_keys:
+        is_raw = end == notation.after_key if notation.after_other_keys else key in raw_keys
+        if is_raw:
             value = to_json((yield from read_string(notation, cursor)))
         else:
             value = yield from _read_value(notation, cursor)

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -30,9 +29,9 @@ class _Lenient(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, fields: object) -> object:
-        return (
-            {key: value for key, value in fields.items() if value is not None} if isinstance(fields, dict) else fields
-        )
+        if not isinstance(fields, dict):
+            return fields
+        return {key: value for key, value in fields.items() if value is not None}
 
 
 class FunctionPiece(_Lenient):
@@ -103,11 +102,8 @@ class ChoicePiece(_Lenient):
 
     @property
     def reasoning(self) -> str:
-        return self.delta.reasoning or "".join(self._thoughts())
-
-    def _thoughts(self) -> Iterator[str]:
         chunks = [] if isinstance(self.delta.content, str) else self.delta.content
-        return (thought.text for chunk in chunks for thought in chunk.thinking)
+        return self.delta.reasoning or "".join(thought.text for chunk in chunks for thought in chunk.thinking)
 
 
 class UsageDetails(_Lenient):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mortise_gateway.core.request import Tool
-from mortise_gateway.generation.overruling.rules import BOUNDS, as_number
+from mortise_gateway.generation.overruling.rules import NUMBER_RULES, as_number
 from mortise_grammar.constraint import Schema
 from mortise_grammar.exact_json import Exact
 
@@ -16,8 +16,6 @@ WRAPPED = "answer"
 
 _DEFINITIONS = ("$defs", "definitions")
 _SCHEMA_MAPS = (*_DEFINITIONS, "properties", "patternProperties", "dependentSchemas")
-_NUMBER_RULES: dict[str, str] = {name: words for name, (_, words) in BOUNDS.items()}
-_NUMBER_RULES["multipleOf"] = "a multiple of"
 _OTHER_KEYS = ("additionalProperties", "unevaluatedProperties")
 _ITEMS = ("items", "prefixItems", "additionalItems", "unevaluatedItems")
 _SUBSCHEMAS = (*_ITEMS, *_OTHER_KEYS, "anyOf", "oneOf", "allOf", "then", "else")
@@ -78,17 +76,17 @@ def _rewritten(schema: Any, rewrite: Callable[[dict[str, Any]], dict[str, Any]])
 
 
 def _loosen(schema: dict[str, Any]) -> dict[str, Any]:
-    loose = {name: value for name, value in schema.items() if name not in _NUMBER_RULES}
+    loose = {name: value for name, value in schema.items() if name not in NUMBER_RULES}
     if "oneOf" in loose and "anyOf" not in loose:
         loose["anyOf"] = loose.pop("oneOf")  # options that only their bounds kept apart now overlap
     return loose | ({"additionalProperties": True} if _lists_no_key(schema) else {})
 
 
 def _describe_bounds(schema: dict[str, Any]) -> dict[str, Any]:
-    numbers = {name: number for name in _NUMBER_RULES if (number := as_number(schema.get(name))) is not None}
+    numbers = {name: number for name in NUMBER_RULES if (number := as_number(schema.get(name))) is not None}
     if not numbers:
         return schema
-    rule = " and ".join(f"{_NUMBER_RULES[name]} {number}" for name, number in numbers.items())
+    rule = " and ".join(f"{NUMBER_RULES[name]} {number}" for name, number in numbers.items())
     return schema | {"description": f"{schema.get('description') or ''} ({rule})".lstrip()}
 
 

@@ -78,17 +78,17 @@ class StrategyPlanner:
     ) -> Iterator[Strategy]:
         """Yields the strategies for a conversation, whose messages have `said` these texts."""
         answer = None if tooling.required else answer
-        ways = list(self._for_answer(answer.node, said, show_schema=show_schema)) if answer else [Strategy()]
+        for_answer = self._for_answer(answer.node, said, show_schema=show_schema) if answer else [Strategy()]
         if not tooling.callable:
-            yield from ways
+            yield from for_answer  # a weaker one is worked out only once the one before it has been refused
             return
+        *stronger, by_prompt = for_answer
         # Elsewhere a response format would rule calls out, so the answer can only be asked for.
-        asked = replace(
-            ways[-1], instructions=tuple(f"If you call no function: {text}" for text in ways[-1].instructions)
-        )
+        instructions = tuple(f"If you call no function: {text}" for text in by_prompt.instructions)
+        asked = replace(by_prompt, instructions=instructions)
         if self.features.tools:
             native, enforced = self._native_tools(tooling)
-            for way in [*ways[:-1], asked] if self.provider.tools_with_format else [asked]:
+            for way in [*stronger, asked] if self.provider.tools_with_format else [asked]:
                 means = way.means or "enforcement"
                 weakest = "tool_calling" if means == "enforcement" and not enforced else means
                 yield replace(way, means=weakest, fields=way.fields | native, calls="native")
@@ -108,12 +108,11 @@ class StrategyPlanner:
         yield Strategy("prompt" if answer else None)
 
     def _for_answer(self, node: Node, said: Sequence[str], *, show_schema: bool) -> Iterator[Strategy]:
+        schema = _as_schema(node)
         if fields := self._enforcing(node):
             shown = _ask_for(node, said) if show_schema or not isinstance(node, Json) else ""
             yield Strategy("enforcement", fields, (shown,) if shown else ())
-        elif (schema := _as_schema(node)) is not None and (
-            fields := self.features.syntax.schema(wrapped(loosened(schema)))
-        ):
+        elif schema is not None and (fields := self.features.syntax.schema(wrapped(loosened(schema)))):
             yield Strategy("enforcement", fields, (_ask_for_wrapped(node, schema),), wrapped=True)
         wanted = _ask_for(node)
         # JSON mode gives an object, and OpenAI refuses it unless the word JSON is in the prompt.

@@ -37,7 +37,9 @@ class TokenCounter:
         for piece in message.choices[:1]:
             calls = (call.function.name + call.function.arguments for call in piece.delta.tool_calls)
             size = len("".join([piece.text, piece.reasoning, piece.delta.refusal, *calls]).encode())
-            self._bytes, self._pieces = self._bytes + size, self._pieces + (1 if size else 0)
+            if size:
+                self._bytes += size
+                self._pieces += 1
             self._finished |= bool(piece.finish_reason)
         self._spend_up_to(self._prompt, self._written)
 

@@ -14,7 +14,6 @@ from mortise_gateway.backends.upstream.capabilities import Features, probe, prob
 from mortise_gateway.backends.upstream.client import KeyRefusedError, UpstreamClient
 from mortise_gateway.backends.upstream.credentials import KeyMissingError, ReadSecret, UpstreamKey
 from mortise_gateway.backends.upstream.extraction import parse_sample
-from mortise_gateway.backends.upstream.heartbeats import with_heartbeats
 from mortise_gateway.backends.upstream.pooling import pool
 from mortise_gateway.backends.upstream.providers import PROVIDERS
 from mortise_gateway.backends.upstream.request_builder import RequestBuilder
@@ -28,7 +27,7 @@ from mortise_gateway.core.pooling import Embed, Pooled, Rerank
 from mortise_gateway.core.request import Answer, RawPrompt, Request, Tool, Tooling
 from mortise_gateway.generation.attachments import with_readable_attachments
 from mortise_gateway.generation.checks import Checks
-from mortise_gateway.generation.fan_out import fan_out
+from mortise_gateway.generation.fan_out import fan_out, interleaved
 from mortise_gateway.generation.preflight import Preflight, judge_sample
 from mortise_gateway.generation.validator_cache import Lookup, ValidatorCache
 from mortise_gateway.tool_formats.formats import GENERIC, KIMI_CALL_ID, chosen_format
@@ -37,6 +36,8 @@ from mortise_grammar.constraint import Sequence as Nodes
 
 log = logging.getLogger(__name__)
 
+# A stream gets an empty batch this often while the upstream is silent, or its output is held back.
+HEARTBEAT_SECONDS = 2.5
 _FAULTS: dict[type[RequestError], str] = {KeyMissingError: "KeyMissing", KeyRefusedError: "KeyRefused"}
 _FLAG = Json({"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}, "sample")
 _SAMPLES: dict[str, Node] = {
@@ -85,7 +86,7 @@ class UpstreamBackend(Backend):
     def generate(self, request: Request, context: CallContext) -> AsyncGenerator[Batch]:
         spec = self.deployment.spec
         batches = self._generate(request.with_defaults(spec.options).with_sampling(spec.sampling), context)
-        return with_heartbeats(batches) if request.stream else batches
+        return interleaved([batches], HEARTBEAT_SECONDS) if request.stream else batches
 
     async def _generate(self, request: Request, context: CallContext) -> AsyncGenerator[Batch]:
         with self.load.counted():
@@ -141,12 +142,8 @@ class UpstreamBackend(Backend):
         return Diagnosis("Reachable", "The upstream answers.")
 
     def update(self, deployment: Deployment) -> bool:
-        before, after = self.deployment.spec, deployment.spec
-        if (before.upstream, before.model, chosen_format(before)) != (
-            after.upstream,
-            after.model,
-            chosen_format(after),
-        ):
+        old, new = self.deployment.spec, deployment.spec
+        if old.upstream != new.upstream or old.model != new.model or chosen_format(old) != chosen_format(new):
             return False
         self.deployment = deployment
         return True

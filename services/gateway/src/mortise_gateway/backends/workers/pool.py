@@ -106,7 +106,8 @@ class Pool:
             except OverloadedError as error:
                 full[replica.address] = str(error)
             except WorkerLostError as error:
-                self._leave(replica, error, lost := lost + 1)
+                lost += 1
+                self._leave(replica, error, lost)
                 if began:
                     patient_until = time.monotonic() + self.room.seconds
 
@@ -118,7 +119,8 @@ class Pool:
             try:
                 return await replica.pool(request)
             except WorkerLostError as error:
-                self._leave(replica, error, lost := lost + 1)
+                lost += 1
+                self._leave(replica, error, lost)
 
     async def _replicas_for(self, request: GenerateRequest | PoolRequest, adapter: str = "") -> list[Replica]:
         """Waits for workers, and returns those that run the model which the request was built for."""

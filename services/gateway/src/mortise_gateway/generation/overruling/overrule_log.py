@@ -81,14 +81,13 @@ class OverruleLog:
                 continue
             if self.policy == "refuse":
                 raise refusal_of(entry, path, origin)
-            probability = round(entry.probability, 4)
             listed.append(
                 Overruled(
                     choice=self._choice,
                     tool_call=call,
                     path=pointer(path, base=""),
                     keyword=entry.keyword,
-                    probability=probability,
+                    probability=round(entry.probability, 4),
                     wanted=entry.wanted,
                 )
             )

@@ -18,6 +18,8 @@ BOUNDS: dict[Keyword, tuple[Callable[[Decimal, Decimal], bool], str]] = {
     "maximum": (operator.le, "at most"),
     "exclusiveMaximum": (operator.lt, "less than"),
 }
+NUMBER_RULES: dict[str, str] = {keyword: words for keyword, (_, words) in BOUNDS.items()}
+NUMBER_RULES["multipleOf"] = "a multiple of"
 _MOST_OPTIONS = 16
 # Beyond this, a number is left to the validator.
 MOST_DIGITS = 400
@@ -76,10 +78,9 @@ def rule_in_words(outline: Outline) -> str:
         return f"one of {', '.join(map(to_json, outline.options[:_MOST_OPTIONS]))}"
     if (form := outline.get("format")) in DATE_FORMATS:
         return f"a {FORMATS[form]}"
-    wordings = [*((keyword, words) for keyword, (_, words) in BOUNDS.items()), ("multipleOf", "a multiple of")]
     limits = [
         f"{words} {_in_digits(bound)}"
-        for keyword, words in wordings
+        for keyword, words in NUMBER_RULES.items()
         if (bound := number_at(outline, keyword)) is not None
     ]
     kind = "a number" if "number" in outline.types else "a whole number"

@@ -33,12 +33,10 @@ def hard_replies(samples: Samples, style: CallStyle, tool_format: ToolFormat) ->
         # It puts a string between quotes with no escapes. No parser could read that back, and the grammar has escapes.
         hard = _call_with(_MILD)
     empty: Call = SECOND, {}
-    several = (
-        [[hard, empty, hard]]
-        if SECOND in samples.calls([empty, hard], style) and tool_format.separator is not None
-        else []
-    )
-    return [(samples.calls(calls, style), calls) for calls in ([hard], [empty], *several)]
+    replies = [[hard], [empty]]
+    if tool_format.separator is not None and SECOND in samples.calls([empty, hard], style):
+        replies.append([hard, empty, hard])
+    return [(samples.calls(calls, style), calls) for calls in replies]
 
 
 def require_round_trip(samples: Samples, style: CallStyle, tool_format: ToolFormat) -> None:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ TAG = re.compile(r"<[^<>]+>|\[/?[A-Z_ ]{3,}\]")
 _QUESTION = "probe_question"
 _ATOM = re.compile(rf"{TAG.pattern}|\$?\w+|.", re.DOTALL)
 _PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}, "required": []}
-_TOOLS = [
+SAMPLE_TOOLS = [
     {"type": "function", "function": {"name": name, "description": "A tool", "parameters": _PARAMETERS}}
     for name in (FIRST, SECOND)
 ]
@@ -42,9 +42,6 @@ class Samples:
     end_tokens: Collection[str]
     thought: ThoughtStyle | None = None
 
-    def knowing(self, thought: ThoughtStyle | None) -> "Samples":
-        return replace(self, thought=thought)
-
     @cached_property
     def prompt(self) -> str:
         """Returns the prompt, from the end of the user's text."""
@@ -53,7 +50,7 @@ class Samples:
     def render(self, *turns: WireMessage, prompt: bool = False) -> str:
         """Returns all that follows the user's text."""
         messages = [{"role": "user", "content": _QUESTION}, *turns]
-        for tools in (_TOOLS, None):
+        for tools in (SAMPLE_TOOLS, None):
             try:
                 text = self.template.render(messages, tools, add_generation_prompt=prompt)
             except RenderError:
