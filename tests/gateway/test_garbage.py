@@ -31,10 +31,9 @@ def test_a_scanner_leaves_no_cycles(no_collector):
     assert gc.collect() == 0
 
 
-@pytest.mark.parametrize("kind", [Reply, Request])
 @pytest.mark.parametrize("ending", ["whole", "streamed", "abandoned"])
-async def test_a_request_and_its_reply_are_freed_without_the_collector(ending, kind, no_collector, tmp_path):
-    script, before = Script(), alive(kind)
+async def test_a_request_and_its_reply_are_freed_without_the_collector(ending, no_collector, tmp_path):
+    script, replies, requests = Script(), alive(Reply), alive(Request)
     script.write(["Hello", HANG] if ending == "abandoned" else "Hello")
     body = {"messages": [{"role": "user", "content": "Hi"}], "stream": ending != "whole"}
     with ScriptedWorker(script) as worker:
@@ -43,9 +42,9 @@ async def test_a_request_and_its_reply_are_freed_without_the_collector(ending, k
             async with http.stream("POST", "/v1/chat/completions", json=body) as response:
                 assert response.status_code == 200
                 if ending == "abandoned":
-                    assert alive(kind) == before + 1 if kind is Reply else alive(kind) > before
+                    assert alive(Reply) == replies + 1
                 else:
                     assert b"Hello" in await response.aread()
             async with asyncio.timeout(20):
-                while alive(kind) > before:  # noqa: ASYNC110
+                while alive(Reply) > replies or alive(Request) > requests:  # noqa: ASYNC110
                     await asyncio.sleep(0.05)

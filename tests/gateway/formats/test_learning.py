@@ -8,7 +8,7 @@ import pytest
 
 from mortise_common.api.options import Options
 from mortise_common.api.tool_format import CustomToolFormat
-from mortise_gateway.core.request import Tooling
+from mortise_gateway.core.request import PastCall, Tooling
 from mortise_gateway.prompts.jinja import compile_template, render
 from tests.gateway.formats.families import FAMILIES, chatml, each_argument, sectioned
 from tests.gateway.formats.scripted import run
@@ -143,6 +143,14 @@ def test_kimis_ids_name_their_tools_and_count_through_the_conversation():
     for index, result in enumerate(["sleet", '{"sky"'] * 2):
         assert f"<|tool_call_begin|>functions.get_weather:{index}<" in prompt
         assert f"## Return of functions.get_weather:{index}\n{result}" in prompt
+
+
+def test_kimis_results_follow_their_calls_where_those_share_an_id():
+    calls = text_message("assistant", "", (PastCall("0", "get_weather", "{}"),) * 2)
+    results = [text_message("tool", result, call_id="0") for result in ("sleet", "clear")]
+    prompt = prompt_text(model_of("kimi-k2"), [TOOL_ROUND[1], calls, *results], [WEATHER])
+    assert "## Return of functions.get_weather:0\nsleet" in prompt
+    assert "## Return of functions.get_weather:1\nclear" in prompt
 
 
 def test_granite_is_shown_its_past_calls_and_their_results_in_its_own_form():
