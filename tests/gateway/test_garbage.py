@@ -10,6 +10,8 @@ from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_common.runtime.lifecycle import freeze_heap
 from mortise_gateway.backends.deployment import Deployment
 from mortise_gateway.core.reply import Reply
+from mortise_gateway.core.request import Request
+from mortise_gateway.core.scanner import Scanner
 from tests.gateway.in_process import gateway_client
 from tests.gateway.served.scripted import HANG, Script, ScriptedWorker
 
@@ -36,9 +38,14 @@ def alive(kind):
     return sum(type(each) is kind for each in gc.get_objects())
 
 
+def test_a_scanner_leaves_no_cycles(no_collector):
+    Scanner().feed('{"a": [1, {"b": 2}], "c": {"d": ')
+    assert gc.collect() == 0
+
+
 @pytest.mark.parametrize("ending", ["whole", "streamed", "abandoned", "late"])
-async def test_a_reply_is_freed_without_the_collector(ending, no_collector, tmp_path):
-    script, before = Script(), alive(Reply)
+async def test_a_request_and_its_reply_are_freed_without_the_collector(ending, no_collector, tmp_path):
+    script, replies, requests = Script(), alive(Reply), alive(Request)
     script.write(["Hello", HANG] if ending in ("abandoned", "late") else "Hello")
     body = {"messages": [{"role": "user", "content": "Hi"}], "stream": ending != "whole"}
     with ScriptedWorker(script) as worker:
@@ -47,11 +54,11 @@ async def test_a_reply_is_freed_without_the_collector(ending, no_collector, tmp_
             async with http.stream("POST", "/v1/chat/completions", json=body) as response:
                 assert response.status_code == 200
                 if ending == "abandoned":
-                    assert alive(Reply) == before + 1
+                    assert alive(Reply) == replies + 1
                 else:
                     assert b"Hello" in await response.aread()
             async with asyncio.timeout(20):
-                while alive(Reply) > before:  # noqa: ASYNC110
+                while alive(Reply) > replies or alive(Request) > requests:  # noqa: ASYNC110
                     await asyncio.sleep(0.05)
 
 

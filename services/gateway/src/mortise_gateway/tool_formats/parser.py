@@ -82,18 +82,21 @@ class ReplyParser:
         self._trimming = expectation.trim_start
         self._answered = False
         self._cut = False
-        self._reader = self._reply()
+        self._reader = self._read()
 
     def feed(self, text: str) -> list[Piece]:
         self._cursor.pending += text
-        with suppress(CutShortError):
-            next(self._reader, None)
+        next(self._reader, None)
         pieces, self._pieces = self._pieces, []
         return pieces
 
     def end(self, *, cut: bool) -> list[Piece]:
         self._cursor.ended, self._cut = True, cut
         return self.feed("")
+
+    def _read(self) -> Reader[None]:
+        with suppress(CutShortError):
+            yield from self._reply()
 
     def _reply(self) -> Reader[None]:
         cursor, expected = self._cursor, self._expected
@@ -143,8 +146,13 @@ class ReplyParser:
         """Reads the answer, and returns the trigger that ends it, which stays pending."""
         cursor, expected = self._cursor, self._expected
         if expected.constrained:
-            yield from cursor.until((), lambda text: self._pieces.append(TextPiece(text, cursor.position)))
-            return None
+            # Most tokens pass through here, and nothing is looked for in them.
+            while True:
+                if cursor.pending:
+                    self._pieces.append(TextPiece(cursor.take(len(cursor.pending)), cursor.position))
+                if cursor.ended:
+                    return None
+                yield
         ends = [*triggers, *filter(None, [expected.after_answer])]
         while found := (yield from cursor.until([*ends, *expected.stop], lambda text: self._add_text(text, triggers))):
             if found in ends or self.may_stop:
