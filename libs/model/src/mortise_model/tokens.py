@@ -13,7 +13,7 @@ from mortise_common.errors import MortiseError, UnsupportedModelError
 from mortise_grammar.vocabulary import TokenSet
 from mortise_model.files import ModelFiles, one_line
 from mortise_model.ranked_tokenizers import TEKKEN_SPECIAL_TOKENS, from_tekken, from_tiktoken
-from mortise_model.tekken_templates import template_for
+from mortise_model.tekken import template_for
 from mortise_model.templates import read_chat_templates
 
 logger = logging.getLogger(__name__)
