@@ -6,10 +6,9 @@ import pytest
 from transformers import AutoTokenizer
 
 from mortise_common.errors import ModelNotFoundError, UnsupportedModelError
-from mortise_model.files import ModelFiles
+from mortise_model.files import ModelFiles, open_files
 from mortise_model.templates import join_templates
-from mortise_model.tokens import Tokens
-from mortise_sidecar.model import open_files, read_tokens
+from mortise_model.tokens import Tokens, read_tokens
 from tests.gateway.formats.support import TOOL_ROUND, WEATHER, describe, prompt_text
 from tests.gateway.messages import text_message
 from tests.support.tokenizers import byte_tokenizer

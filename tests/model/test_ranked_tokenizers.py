@@ -17,10 +17,9 @@ from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_common.errors import UnsupportedModelError
 from mortise_gateway.core.request import PastCall
 from mortise_gateway.prompts.model import Model
-from mortise_grammar.vocabulary import Vocabulary
 from mortise_model.files import ModelFiles
 from mortise_model.servicer import describe
-from mortise_model.tokens import Tokens
+from mortise_model.tokens import Tokens, read_tokens
 from tests.gateway.formats.support import WEATHER, prompt_tokens, spell
 from tests.gateway.messages import text_message
 from tests.model.test_real_tokenizers import TEXT
@@ -33,8 +32,7 @@ RANKS = 4000
 
 
 def model_in(folder):
-    tokens = Tokens.read(ModelFiles(str(folder)))
-    vocabulary = Vocabulary(tokens.definition, sorted(tokens.token_set.ends), tokens.size)
+    tokens, vocabulary = read_tokens(ModelFiles(str(folder)))
     return Model(describe("test", tokens, vocabulary, 8192), ModelDeploymentSpec(model="test"))
 
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from mortise_model.files import ModelFiles
-from mortise_sidecar.model import read_tokens
+from mortise_model.tokens import read_tokens
 from tests.sidecar.fake_vllm import FakeVllm
 from tests.sidecar.support import sidecar_of
 from tests.support.processes import MODEL

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from mortise_grammar.artifacts import CorruptArtifactError, seal, unseal
 from mortise_grammar.cfg import GrammarError
 from mortise_grammar.forcing import MOST_FORCED_BYTES, forced_tokens
-from mortise_grammar.spellings import CONTROL_PREFIX, Mask, control_spelling
+from mortise_grammar.spellings import CONTROL_PREFIX, Mask, control_spelling, mask_words
 from mortise_grammar.vocabulary import Vocabulary
 
 __all__ = ["DEAD", "START", "CorruptArtifactError", "FsmCursor", "FsmIndex", "Tables"]
@@ -46,30 +46,33 @@ class Tables:
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    @property
+    def mask_count(self) -> int:
+        return len(self.dense) + len(self.starts) - 1
+
     def to_bytes(self, key: str) -> bytes:
         arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
         return seal(safetensors.numpy.save(arrays), key)
 
     def fit(self, tokens: int) -> bool:
         """Tells whether every look-up stays in bounds, in these tables and in a vocabulary of that many tokens."""
-        mask_words = (tokens + 31) // 32
         for name, array in self.arrays.items():
             dtype = np.uint16 if name == "transitions" else np.uint32
             if array.dtype != dtype or array.ndim != (2 if name in ("transitions", "dense") else 1):
                 return False
         states, columns = self.transitions.shape
-        symbols = 256 + len(self.controls)
+        symbols, words = 256 + len(self.controls), mask_words(tokens)
         bounds: list[tuple[NDArray[Any], int]] = [
             (self.controls, tokens),
             (self.columns, columns),
             (self.transitions, states),
             (self.forced, symbols + 1),
-            (self.masks, len(self.dense) + len(self.starts) - 1),
-            (self.words, mask_words),
+            (self.masks, self.mask_count),
+            (self.words, words),
         ]
         return (
             len(self.forced) == len(self.masks) == states > START
-            and (len(self.columns), self.dense.shape[1], len(self.bits)) == (symbols, mask_words, len(self.words))
+            and (len(self.columns), self.dense.shape[1], len(self.bits)) == (symbols, words, len(self.words))
             and all(not array.size or int(array.max()) < bound for array, bound in bounds)
             # Forced text with this byte would be read as the spelling of any control token that it went on to name.
             and CONTROL_PREFIX[0] + 1 not in self.forced
@@ -114,8 +117,9 @@ class FsmIndex:
 
     def mask(self, state: int) -> Mask:
         tables = self.tables
-        if (sparse := self._masks[state] - len(tables.dense)) < 0:
-            row: Mask = tables.dense[sparse]
+        number = self._masks[state]
+        if (sparse := number - len(tables.dense)) < 0:
+            row: Mask = tables.dense[number]
             return row
         start, end = self._starts[sparse], self._starts[sparse + 1]
         mask = np.zeros(self._spellings.mask_words, np.uint32)

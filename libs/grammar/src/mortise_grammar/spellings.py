@@ -17,6 +17,16 @@ Tokens = NDArray[np.int32]
 CONTROL_PREFIX = b"\xff"
 
 
+def mask_words(vocab_size: int) -> int:
+    return (vocab_size + 31) // 32
+
+
+def mask_of(tokens: list[int], vocab_size: int) -> Mask:
+    bits = np.zeros(32 * mask_words(vocab_size), np.bool_)
+    bits[tokens] = True
+    return np.packbits(bits, bitorder="little").view(np.uint32)
+
+
 def control_spelling(token: int) -> bytes:
     """Returns how both tiers spell a control token. The form is llguidance's."""
     return CONTROL_PREFIX + b"[%d]" % token
@@ -27,7 +37,7 @@ class Spellings:
         # Empty for a token that no grammar may allow.
         self.of = spellings
         self.end_tokens = tuple(end_tokens)
-        self.mask_words = (len(spellings) + 31) // 32
+        self.mask_words = mask_words(len(spellings))
 
     @cached_property
     def in_order(self) -> tuple[list[bytes], Tokens]:
@@ -37,10 +47,7 @@ class Spellings:
 
     @cached_property
     def end_mask(self) -> Mask:
-        mask = np.zeros(self.mask_words, np.uint32)
-        for token in self.end_tokens:
-            mask[token >> 5] |= 1 << (token & 31)
-        return mask
+        return mask_of(list(self.end_tokens), len(self.of))
 
     def join(self, tokens: Iterable[int]) -> bytes:
         return b"".join(self.of[token] for token in tokens)

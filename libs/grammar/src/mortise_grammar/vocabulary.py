@@ -18,6 +18,8 @@ from mortise_common.errors import UnsupportedModelError
 from mortise_grammar.added_tokens import is_control
 from mortise_grammar.spellings import CONTROL_PREFIX, Mask, Spellings, control_spelling, engine_for
 
+# A byte-level tokenizer writes these bytes as characters from U+0100 on, and every other as itself.
+SHIFTED_BYTES = {byte: 0x100 + index for index, byte in enumerate((*range(0x21), *range(0x7F, 0xA1), 0xAD))}
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -131,9 +133,8 @@ def _piece_decoder(definition: dict[str, Any]) -> Callable[[str], bytes]:
     steps = [*_steps(definition.get("decoder")), *_steps(definition.get("pre_tokenizer"))]
     kinds = {step["type"] for step in steps}
     if "ByteLevel" in kinds:
-        printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-        shifted = {0x100 + index: byte for index, byte in enumerate(sorted(set(range(256)) - set(printable)))}
-        return lambda piece: piece.translate(shifted).encode("latin-1", errors="ignore")
+        unshifted = {character: byte for byte, character in SHIFTED_BYTES.items()}
+        return lambda piece: piece.translate(unshifted).encode("latin-1", errors="ignore")
     if not kinds & {"Metaspace", "Replace", "ByteFallback"}:
         raise UnsupportedModelError("the tokenizer is neither byte-level nor SentencePiece, so grammars cannot use it")
 

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from mortise_common.errors import MortiseError, UnsupportedModelError
 from mortise_common.runtime.logs import serving
-from mortise_model.files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelFiles, one_line
+from mortise_model.files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, ModelFiles, one_line, open_files
 from mortise_proto.v2.worker_pb2 import AdapterSource, SetAdaptersRequest, SetAdaptersResponse
 
 logger = logging.getLogger(__name__)
@@ -23,8 +23,7 @@ class AdapterMissingError(MortiseError):
 
 def open_adapter(adapter: AdapterSource) -> ModelFiles:
     """Downloads an adapter, or raises an error that says what it lacks."""
-    files = ModelFiles(adapter.source, adapter.revision or None, config=ADAPTER_CONFIG)
-    files.require_config()
+    files = open_files(adapter.source, adapter.revision or None, config=ADAPTER_CONFIG)
     if not files.find(ADAPTER_WEIGHTS):
         raise UnsupportedModelError(f"{adapter.source} has no {ADAPTER_WEIGHTS}, and only safetensors are loaded")
     return files

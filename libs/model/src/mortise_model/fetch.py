@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 
 from mortise_common.errors import StartupError
-from mortise_model.files import ModelFiles
+from mortise_model.files import open_files
 
 # Weights in forms that nothing reads while there are safetensors.
 _OTHER_WEIGHTS = (".bin", ".gguf", ".h5", ".msgpack", ".onnx", ".ot", ".pt", ".pth")
@@ -13,8 +13,7 @@ _OTHER_WEIGHTS = (".bin", ".gguf", ".h5", ".msgpack", ".onnx", ".ot", ".pt", ".p
 
 def fetch(source: str, revision: str | None) -> Path:
     """Fills the cache, and returns the model's folder in it."""
-    files = ModelFiles(source, revision)
-    files.require_config()
+    files = open_files(source, revision)
     names = [name for name in files.ending_in("") if "/" not in name]
     if any(name.startswith("model") and name.endswith(".safetensors") for name in names):
         # Mistral publishes its weights a second time, as consolidated.safetensors.

@@ -29,6 +29,8 @@ class GgufOnlyError(ModelNotFoundError):
 
 
 class ModelFiles:
+    """A model's or an adapter's files. Those that have been downloaded are in `folder`."""
+
     def __init__(self, source: str, revision: str | None = None, *, config: str = "config.json") -> None:
         """Finds the files. `config` is the one that they must have."""
         self.source = source
@@ -40,30 +42,30 @@ class ModelFiles:
         path = Path(source).expanduser()
         if source.startswith(s3.SCHEME):
             self._bucket = s3.S3Folder(source)
-            self._folder, self._remote = self._bucket.copy, self._bucket.names
+            self.folder, self._remote = self._bucket.copy, self._bucket.names
         elif source.startswith("oci://"):
             raise ModelNotFoundError(
                 f"{source} is an image, which only a ModelDeployment's `model` in a cluster can be"
             )
         elif path.is_dir():
-            self._folder = path
+            self.folder = path
         elif path.exists() or source.startswith(("/", ".", "~")):
             raise ModelNotFoundError(f"the model {source} is not a folder")
         else:
-            self._folder = self._find_snapshot()
+            self.folder = self._find_snapshot()
 
-    @property
-    def folder(self) -> Path:
-        """The folder of the files that have been downloaded."""
-        return self._folder
+    def require_config(self) -> None:
+        """Refuses a model that has no config.json, and says what it has instead."""
+        if not self.has(self._config):
+            raise self._without_config(self.ending_in(""))
 
     def has(self, name: str) -> bool:
         """Says whether the model has this file, without downloading it."""
-        return name in self._remote or (self._folder / name).is_file()
+        return name in self._remote or (self.folder / name).is_file()
 
     def find(self, name: str) -> Path | None:
         """Returns a file's path, after downloading it if need be, or None if the model has no such file."""
-        path = self._folder / name
+        path = self.folder / name
         if path.is_file():
             return path
         return self._download(name) if name in self._remote else None
@@ -71,7 +73,7 @@ class ModelFiles:
     def ending_in(self, suffix: str) -> list[str]:
         """Names the model's files that end so, without downloading them."""
         return sorted(
-            name for name in {*self._remote, *(path.name for path in self._folder.glob("*"))} if name.endswith(suffix)
+            name for name in {*self._remote, *(path.name for path in self.folder.glob("*"))} if name.endswith(suffix)
         )
 
     def read_text(self, name: str) -> str:
@@ -80,11 +82,6 @@ class ModelFiles:
             return path.read_bytes().decode() if (path := self.find(name)) else ""
         except (OSError, ValueError) as error:
             raise UnsupportedModelError(f"cannot read {name} of {self.source}: {error}") from None
-
-    def require_config(self) -> None:
-        """Refuses a model that has no config.json, and says what it has instead."""
-        if not self.has(self._config):
-            raise self._without_config(self.ending_in(""))
 
     def read_json(self, name: str) -> dict[str, Any]:
         """Reads a JSON object. A file that the model does not have counts as empty."""
@@ -101,8 +98,8 @@ class ModelFiles:
     def _find_snapshot(self) -> Path:
         try:
             cached = try_to_load_from_cache(self.source, self._config, revision=self._revision)
-        except errors.HFValidationError:
-            raise ModelNotFoundError(f"the model {self.source!r} is neither a folder nor a hub id") from None
+        except errors.HFValidationError as error:
+            raise self._explain(error) from None
         snapshot = Path(cached).parent if isinstance(cached, str) else None
         try:
             info = HfApi().model_info(self.source, revision=self._revision, timeout=_HUB_TIMEOUT_SECONDS)
@@ -159,6 +156,13 @@ class ModelFiles:
         hints = (hint for ending, hint in _INSTEAD_OF_CONFIG.items() if any(name.endswith(ending) for name in names))
         kind = GgufOnlyError if any(name.endswith(".gguf") for name in names) else ModelNotFoundError
         return kind(f"the model {self.source} has no config.json{next(hints, '')}".replace("$model", self.source))
+
+
+def open_files(source: str, revision: str | None, *, config: str = "config.json") -> ModelFiles:
+    """Finds a model's files, and refuses them if `config` is not among them."""
+    files = ModelFiles(source, revision, config=config)
+    files.require_config()
+    return files
 
 
 def one_line(error: Exception) -> str:

@@ -27,6 +27,7 @@ from mortise_proto.v2 import worker_pb2 as wire
 from mortise_proto.v2 import worker_pb2_grpc
 from mortise_proto.v2.model_pb2 import Tokenizer
 
+_Context = grpc.aio.ServicerContext[Any, Any]
 _STATUSES: list[tuple[type[Exception], grpc.StatusCode]] = [
     (AdapterMissingError, grpc.StatusCode.FAILED_PRECONDITION),
     (ContextLengthError, grpc.StatusCode.OUT_OF_RANGE),
@@ -59,12 +60,12 @@ class ModelServicer(worker_pb2_grpc.WorkerServicer, ABC):
     async def pooled(self, request: wire.PoolRequest) -> wire.PoolResponse:
         raise InvalidRequestError("this model only generates")
 
-    async def Describe(self, request: wire.DescribeRequest, context: Any) -> wire.ModelDescription:  # noqa: N802
+    async def Describe(self, request: wire.DescribeRequest, context: _Context) -> wire.ModelDescription:  # noqa: N802
         description = await self._description_or_abort(context)
         known = request.known_digest == description.digest
         return wire.ModelDescription(digest=description.digest) if known else description
 
-    async def Generate(self, request: wire.GenerateRequest, context: Any) -> None:  # type: ignore[override]  # noqa: N802
+    async def Generate(self, request: wire.GenerateRequest, context: _Context) -> None:  # type: ignore[override]  # noqa: N802
         async with self._serving(request.model_digest, context):
             count = TokenCount(request)
             try:
@@ -78,15 +79,14 @@ class ModelServicer(worker_pb2_grpc.WorkerServicer, ABC):
             finally:
                 count.annotate(tracing.current.get())
 
-    async def Pool(self, request: wire.PoolRequest, context: Any) -> wire.PoolResponse:  # noqa: N802
+    async def Pool(self, request: wire.PoolRequest, context: _Context) -> wire.PoolResponse:  # noqa: N802
         async with self._serving(request.model_digest, context):
             return await self.pooled(request)
 
-    async def SetAdapters(self, request: wire.SetAdaptersRequest, context: Any) -> wire.SetAdaptersResponse:  # noqa: N802
+    async def SetAdapters(self, request: wire.SetAdaptersRequest, context: _Context) -> wire.SetAdaptersResponse:  # noqa: N802
         await self._description_or_abort(context)
         if self.adapters is None:
             await context.abort(grpc.StatusCode.UNIMPLEMENTED, "this worker takes no adapters")
-        assert self.adapters
         return self.adapters.set(request)
 
     def adapter_of(self, request: wire.GenerateRequest) -> Any:
@@ -98,7 +98,7 @@ class ModelServicer(worker_pb2_grpc.WorkerServicer, ABC):
         raise AdapterMissingError("the adapter is not loaded")
 
     @asynccontextmanager
-    async def _serving(self, digest: str, context: Any) -> AsyncIterator[None]:
+    async def _serving(self, digest: str, context: _Context) -> AsyncIterator[None]:
         """Checks that a call is for this model, and ends it with a status if it fails."""
         if digest != (await self._description_or_abort(context)).digest:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "the request was built for another model digest")
@@ -108,10 +108,9 @@ class ModelServicer(worker_pb2_grpc.WorkerServicer, ABC):
             status = next(status for kind, status in _STATUSES if isinstance(error, kind))
             await context.abort(status, str(error)[:_MOST_DETAIL])
 
-    async def _description_or_abort(self, context: Any) -> wire.ModelDescription:
+    async def _description_or_abort(self, context: _Context) -> wire.ModelDescription:
         if self.description is None:
             await context.abort(grpc.StatusCode.UNAVAILABLE, self._unready)
-        assert self.description
         return self.description
 
 

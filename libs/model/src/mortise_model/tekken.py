@@ -1,9 +1,24 @@
-"""Chat templates for the Mistral models that are published with `tekken.json` and no template.
+"""Reads Mistral's `tekken.json`: its tokenizer, and the chat template of a model that is published without one.
 
-Mistral keeps their layout in its own library, by the tokenizer's version. The gateway has a template for version 3.
+Mistral keeps the prompt's layout in its own library, by the tokenizer's version. The gateway has version 3's template.
 """
 
+from collections.abc import Mapping
 from string import Template
+from typing import Any
+
+from mortise_model.ranked_tokenizers import AddedToken, piece_of, write_tokenizer
+
+TEKKEN = "tekken.json"
+TEKKEN_SPECIAL_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
+
+# The first control tokens of a `tekken.json` that is too old to list them.
+_V3_CONTROLS = (
+    *("<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[AVAILABLE_TOOLS]", "[/AVAILABLE_TOOLS]", "[TOOL_RESULTS]"),
+    *("[/TOOL_RESULTS]", "[TOOL_CALLS]", "[IMG]", "<pad>", "[IMG_BREAK]", "[IMG_END]", "[PREFIX]", "[MIDDLE]"),
+    "[SUFFIX]",
+)
+_V7_CONTROLS = (*_V3_CONTROLS, "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[TOOL_CONTENT]")
 
 _CONVERSATION = Template("""\
 {%- set tools_turn = namespace(index=0) -%}
@@ -40,7 +55,20 @@ _LAYOUTS = {
 }
 
 
-def template_for(version: object) -> str:
-    """Returns the template for this version of the tokenizer, or nothing."""
-    layout = _LAYOUTS.get(str(version))
+def from_tekken(tekken: Mapping[str, Any]) -> str:
+    """Returns the text of a `tokenizer.json` with the same tokens."""
+    config = tekken["config"]
+    reserved = config["default_num_special_tokens"]
+    listed = {entry["rank"]: entry["token_str"] for entry in tekken.get("special_tokens") or ()}
+    early = _V3_CONTROLS if config.get("version") == "v3" else _V7_CONTROLS
+    names = listed or dict(enumerate(early))
+    added = [AddedToken(token, names.get(token, f"<SPECIAL_{token}>"), special=True) for token in range(reserved)]
+    used = tekken["vocab"][: config["default_vocab_size"] - reserved]
+    ids = {piece_of(entry["token_bytes"]): entry["rank"] + reserved for entry in used}
+    return write_tokenizer(ids, added, config["pattern"], start=TEKKEN_SPECIAL_TOKENS["bos_token"])
+
+
+def template_for(tekken: Mapping[str, Any]) -> str:
+    """Returns the template for the tokenizer's version, or nothing."""
+    layout = _LAYOUTS.get(str(tekken.get("config", {}).get("version")))
     return _CONVERSATION.substitute(layout) if layout else ""

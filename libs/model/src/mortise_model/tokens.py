@@ -4,21 +4,20 @@ import logging
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 from pydantic import ValidationError
 from tokenizers import Tokenizer
 
 from mortise_common.api.sampling import SamplingDefaults
 from mortise_common.errors import MortiseError, UnsupportedModelError
-from mortise_grammar.vocabulary import TokenSet
+from mortise_grammar.spellings import mask_of
+from mortise_grammar.vocabulary import TokenSet, Vocabulary
 from mortise_model.files import ModelFiles, one_line
-from mortise_model.ranked_tokenizers import TEKKEN_SPECIAL_TOKENS, from_tekken, from_tiktoken
-from mortise_model.tekken import template_for
+from mortise_model.ranked_tokenizers import from_tiktoken
+from mortise_model.tekken import TEKKEN, TEKKEN_SPECIAL_TOKENS, from_tekken, template_for
 from mortise_model.templates import read_chat_templates
 
 logger = logging.getLogger(__name__)
 
-_TEKKEN = "tekken.json"
 # Where a multimodal model's config.json keeps its language model's.
 _NESTED_CONFIGS = ("text_config", "llm_config", "language_config", "thinker_config")
 
@@ -37,14 +36,17 @@ class Tokens:
 
     @classmethod
     def read(cls, files: ModelFiles, vocab_size: int | None = None) -> Self:
-        """Without a `vocab_size`, it takes that of config.json, or else the tokenizer's."""
+        """Reads a model's files. Without a `vocab_size`, it takes that of config.json, or else the tokenizer's."""
         name = _tokenizer_file(files)
-        definition, ids = _read_tokenizer(files, name)
+        template, tool_use = read_chat_templates(files)
+        # It is large, so it is read only if it has to give the tokenizer or the template.
+        tekken = files.read_json(TEKKEN) if name == TEKKEN or not template else {}
+        definition, ids = _read_tokenizer(files, name, tekken)
         generation, config = files.read_json("generation_config.json"), files.read_json("config.json")
         text_config = _text_config(config)
         size = vocab_size or _listed_size(text_config) or max(ids.values(), default=0) + 1
 
-        special_tokens = dict(TEKKEN_SPECIAL_TOKENS) if name == _TEKKEN else {}
+        special_tokens = dict(TEKKEN_SPECIAL_TOKENS) if name == TEKKEN else {}
         for settings in ("special_tokens_map.json", "tokenizer_config.json"):
             special_tokens |= _special_tokens(files.read_json(settings))
         ends = {ids.get(special_tokens.get("eos_token", ""))}
@@ -53,32 +55,39 @@ class Tokens:
         defined = {token for token in ids.values() if token < size}
         if not (end_tokens := frozenset(defined & ends)):
             raise UnsupportedModelError(f"the model {files.source} names no end token")
-        bits = np.zeros(-(-size // 32) * 32, np.bool_)
-        bits[list(defined)] = True
-        token_set = TokenSet(np.packbits(bits, bitorder="little").view(np.uint32), end_tokens)
-        template, tool_use = read_chat_templates(files)
-        if not template and files.has(_TEKKEN):
-            template = template_for(files.read_json(_TEKKEN).get("config", {}).get("version"))
+        token_set = TokenSet(mask_of(list(defined), size), end_tokens)
+        template = template or template_for(tekken)
         return cls(definition, size, token_set, template, tool_use, special_tokens, _sampling_defaults(generation))
 
 
+def read_tokens(files: ModelFiles, vocab_size: int | None = None) -> tuple[Tokens, Vocabulary]:
+    """Returns a model's tokens, and refuses a tokenizer that grammars cannot use."""
+    tokens = Tokens.read(files, vocab_size)
+    vocabulary = Vocabulary(tokens.definition, sorted(tokens.token_set.ends), tokens.size)
+    try:
+        _ = vocabulary.spellings  # it reads the tokenizer only when first used
+    except Exception as error:
+        raise UnsupportedModelError(f"cannot use the tokenizer of {files.source}: {one_line(error)}") from None
+    return tokens, vocabulary
+
+
 def _tokenizer_file(files: ModelFiles) -> str:
-    for name in ("tokenizer.json", _TEKKEN, "tiktoken.model", *files.ending_in(".tiktoken")):
+    for name in ("tokenizer.json", TEKKEN, "tiktoken.model", *files.ending_in(".tiktoken")):
         if files.has(name):
             return name
-    message = f"the model {files.source} has no tokenizer.json, {_TEKKEN} or tiktoken file"
+    message = f"the model {files.source} has no tokenizer.json, {TEKKEN} or tiktoken file"
     if others := [*files.ending_in(".model"), *files.ending_in("vocab.json")]:
         message += f", only {others[0]}: load it with transformers' AutoTokenizer, and save_pretrained writes the first"
     raise UnsupportedModelError(message)
 
 
-def _read_tokenizer(files: ModelFiles, name: str) -> tuple[str, dict[str, int]]:
+def _read_tokenizer(files: ModelFiles, name: str, tekken: dict[str, Any]) -> tuple[str, dict[str, int]]:
     """Returns the tokenizer as the text of a tokenizer.json, and the id of each of its tokens."""
     try:
         if name == "tokenizer.json":
             definition = files.read_text(name)
         else:
-            definition = from_tekken(files.read_json(name)) if name == _TEKKEN else from_tiktoken(files, name)
+            definition = from_tekken(tekken) if name == TEKKEN else from_tiktoken(files, name)
         return definition, Tokenizer.from_str(definition).get_vocab()
     except MortiseError:
         raise

@@ -18,30 +18,30 @@ from mortise_proto.v2.compiler_pb2 import (
     Refusal,
 )
 
+_Context = grpc.aio.ServicerContext[Any, Any]
+
 
 class CompilerServicer(compiler_pb2_grpc.CompilerServicer):
     def __init__(self, compiler: Compiler, cache: ArtifactCache) -> None:
         self._compiler = compiler
         self._cache = cache
 
-    async def Compile(self, request: CompileRequest, context: Any) -> CompileResponse:  # noqa: N802
+    async def Compile(self, request: CompileRequest, context: _Context) -> CompileResponse:  # noqa: N802
         try:
             return CompileResponse(compiled=await self._compiler.compile(request))
         except InvalidConstraintError as error:
             return CompileResponse(refusal=_refusal(error, error.param or ""))
         except UnsupportedModelError as error:
             return CompileResponse(refusal=_refusal(error, "model"))
-        except (UnknownTokenizerError, KilledError) as error:
-            unknown = isinstance(error, UnknownTokenizerError)
-            await context.abort(
-                grpc.StatusCode.FAILED_PRECONDITION if unknown else grpc.StatusCode.UNAVAILABLE, str(error)
-            )
-            raise
+        except UnknownTokenizerError as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+        except KilledError as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
 
-    async def FetchIndex(self, request: FetchIndexRequest, context: Any) -> FetchIndexResponse:  # noqa: N802
+    async def FetchIndex(self, request: FetchIndexRequest, context: _Context) -> FetchIndexResponse:  # noqa: N802
         if (index := await self._cache.index(request.key)) is None:
             await context.abort(grpc.StatusCode.NOT_FOUND, "there is no such index")
-        return FetchIndexResponse(index=index or b"")
+        return FetchIndexResponse(index=index)
 
 
 def _refusal(error: Exception, origin: str) -> Refusal:

@@ -9,7 +9,7 @@ from mortise_common.runtime.lifecycle import in_daemon_thread
 from mortise_grammar.vocabulary import Vocabulary
 from mortise_model.files import ModelFiles
 from mortise_model.servicer import describe, with_digest
-from mortise_model.tokens import Tokens
+from mortise_model.tokens import read_tokens
 from mortise_proto.v2.worker_pb2 import ModelDescription
 from mortise_sidecar.pooling import can_pool
 from mortise_sidecar.vllm import NoRouteError, Vllm
@@ -48,7 +48,7 @@ async def find_model(vllm: Vllm, files: ModelFiles, context_length: int | None) 
         return PoolingModel(name, with_digest(description))
 
     tokens, vocabulary = await in_daemon_thread(lambda: read_tokens(files))
-    sample = vocabulary.encode(_SAMPLE)
+    sample = await in_daemon_thread(lambda: vocabulary.encode(_SAMPLE))  # the first call loads the tokenizer
     # With another model's tokenizer, every prompt would be nonsense and no request would fail.
     decoded = await vllm.ask("/detokenize", {"model": name, "tokens": sample})
     if decoded.get("prompt", "").strip() != _SAMPLE:
@@ -56,19 +56,6 @@ async def find_model(vllm: Vllm, files: ModelFiles, context_length: int | None) 
     sees = "vision_config" in files.read_json("config.json") and await _takes_images(vllm, name, sample)
     description = describe(files.source, tokens, vocabulary, context_length or most, reads_images=sees)
     return ServedModel(name, description, vocabulary)
-
-
-def open_files(source: str, revision: str | None) -> ModelFiles:
-    files = ModelFiles(source, revision)
-    files.require_config()
-    return files
-
-
-def read_tokens(files: ModelFiles) -> tuple[Tokens, Vocabulary]:
-    tokens = Tokens.read(files)
-    vocabulary = Vocabulary(tokens.definition, sorted(tokens.token_set.ends), tokens.size)
-    vocabulary.encode(_SAMPLE)  # builds its tables, and refuses a tokenizer that grammars cannot use
-    return tokens, vocabulary
 
 
 async def _takes_images(vllm: Vllm, name: str, prompt: list[int]) -> bool:
@@ -82,8 +69,8 @@ async def _takes_images(vllm: Vllm, name: str, prompt: list[int]) -> bool:
 
 def _card_of(source: str, listing: Any) -> dict[str, Any]:
     """Returns the card with that name, or else the first: vLLM lists its one model's names before any adapters."""
-    listed = listing.get("data") or [] if isinstance(listing, dict) else []
-    cards = [card for card in listed if isinstance(card, dict) and card.get("id") and card.get("max_model_len")]
+    listed = listing.get("data") if isinstance(listing, dict) else None
+    cards = [card for card in listed or () if isinstance(card, dict) and card.get("id") and card.get("max_model_len")]
     if not cards:
         raise StartupError("the server is not vLLM, as /v1/models gives no max_model_len: try --upstream")
     return next((card for card in cards if card["id"] == source), cards[0])

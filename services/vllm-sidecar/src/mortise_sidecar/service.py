@@ -10,11 +10,11 @@ from mortise_common.errors import MortiseError, OverloadedError, StartupError, U
 from mortise_common.runtime.lifecycle import in_daemon_thread
 from mortise_common.runtime.rpc import READINESS, RpcServer
 from mortise_common.telemetry import metrics
-from mortise_model.files import ModelFiles
+from mortise_model.files import ModelFiles, open_files
 from mortise_model.metrics import requests_by_state
 from mortise_proto.v2 import worker_pb2_grpc
 from mortise_sidecar.adapters import unload_strays
-from mortise_sidecar.model import PoolingModel, ServedModel, find_model, open_files
+from mortise_sidecar.model import PoolingModel, ServedModel, find_model
 from mortise_sidecar.self_test import self_test
 from mortise_sidecar.servicer import SidecarServicer
 from mortise_sidecar.vllm import Vllm

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from mortise_grammar.spellings import mask_of
 from mortise_grammar.vocabulary import TokenSet
 from mortise_worker.engine.chunks import PAGE_TOKENS, Chunk, pages_for
 from mortise_worker.engine.interfaces import Runner
@@ -62,9 +63,7 @@ def check_logits(runner: CudaRunner, reference: Runner[Scores]) -> float:
 def check_sampler(picker: Picker, runner: CudaRunner, dtype: torch.dtype) -> None:
     random, size = np.random.default_rng(0), runner.vocab_size
     for sampling in _DRAWS:
-        allowed = np.zeros(-(-size // 32) * 32, np.bool_)
-        allowed[:size] = random.random(size) < 0.5
-        mask = np.packbits(allowed, bitorder="little").view(np.uint32)
+        mask = mask_of(np.flatnonzero(random.random(size) < 0.5).tolist(), size)
         # Whole numbers survive the rounding to 16 bits, and the leaders are not tied.
         logits = -np.minimum(random.permutation(size), 200).astype(np.float32)
         leaders = np.argsort(-logits)[:8].tolist()

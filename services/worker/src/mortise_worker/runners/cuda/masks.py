@@ -15,6 +15,7 @@ from torch import Tensor
 
 from mortise_grammar.index import FsmIndex, Tables
 from mortise_grammar.matchers import Matcher
+from mortise_grammar.spellings import mask_words
 from mortise_worker.engine.chunks import Mask
 from mortise_worker.engine.sequence import Sequence
 from mortise_worker.runners.cuda.device import copy_to, upload
@@ -29,7 +30,7 @@ _THREADS = min(8, os.cpu_count() or 1)
 
 class MaskTable:
     def __init__(self, vocab_size: int, step_rows: int, device: torch.device, size: int = TABLE_BYTES) -> None:
-        words = -(-vocab_size // 32)
+        words = mask_words(vocab_size)
         # The first rows are for the masks that cross in a step.
         self.bits = torch.empty(step_rows + size // (4 * words), words, dtype=torch.int32, device=device)
         self._free = np.arange(step_rows, len(self.bits), dtype=np.int64)
@@ -70,7 +71,7 @@ class MaskTable:
             if index in self._resident:
                 self._resident[index] = self._resident.pop(index)
         for index in [index for index in needed if index not in self._resident]:
-            count = len(index.tables.dense) + len(index.tables.starts) - 1
+            count = index.tables.mask_count
             stale = [other for other in self._resident if other not in needed]
             if count > len(self._free) + sum(len(self._resident[other]) for other in stale):
                 continue
