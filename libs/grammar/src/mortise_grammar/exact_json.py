@@ -17,7 +17,7 @@ import orjson
 from pydantic_core import from_json
 
 # From here on, a float's shortest spelling is another number than the float itself.
-_WHOLE_FLOATS = 2**53
+WHOLE_FLOATS = 2**53
 # `Decimal` takes no exponent of more digits.
 _EXPONENT_DIGITS = 17
 _ENDS = rb"\s*+(?:[,\]}]|\Z)"
@@ -80,7 +80,7 @@ class Exact(float):
 
 def decimal(value: float) -> Decimal:
     """Returns the number as its author wrote it: 0.1 is a tenth."""
-    spelled = isinstance(value, Exact) or (isinstance(value, float) and abs(value) < _WHOLE_FLOATS)
+    spelled = isinstance(value, Exact) or (isinstance(value, float) and abs(value) < WHOLE_FLOATS)
     return Decimal(repr(value)) if spelled else Decimal(value)
 
 
@@ -89,7 +89,7 @@ def number(text: str) -> float:
     near = float(text)
     if len(text) > _EXPONENT_DIGITS and len(text.lower().partition("e")[2].lstrip("+-0")) > _EXPONENT_DIGITS:
         raise ValueError(f"an exponent has more than {_EXPONENT_DIGITS} digits")
-    return near if repr(near) == text and abs(near) < _WHOLE_FLOATS else Exact(text)
+    return near if repr(near) == text and abs(near) < WHOLE_FLOATS else Exact(text)
 
 
 _DECODER = json.JSONDecoder(parse_float=number)

@@ -7,13 +7,12 @@ from mortise_grammar.constraint import Schema
 from mortise_grammar.validation.drafts import NEWEST, declared_draft
 from mortise_grammar.validation.repairs import older_drafts, slips
 from mortise_grammar.validation.repairs.places import Note, places
-from mortise_grammar.validation.repairs.posix import posix_classes
 from mortise_grammar.validation.repairs.references import respell_references
 from mortise_grammar.validation.repairs.type_names import type_names
 
 __all__ = ["Note", "repair"]
 
-_REPAIRS = (slips.nulls, slips.empty_containers, slips.required_flags, slips.annotations, posix_classes)
+_REPAIRS = (slips.nulls, slips.empty_containers, slips.required_flags, slips.annotations, slips.posix_classes)
 
 
 def repair(schema: Schema) -> list[Note]:

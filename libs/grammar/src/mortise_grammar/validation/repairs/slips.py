@@ -1,8 +1,10 @@
-"""Repairs keywords whose value has the wrong type because of the language that wrote it."""
+"""Repairs keywords whose value is in the form that the language which wrote it has, and not in JSON Schema's."""
 
 from collections.abc import Iterator
 
 from mortise_common.keywords import HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS, KEYWORDS
+from mortise_grammar.regular.pattern_tokens import has_posix_class, standard_spelling
+from mortise_grammar.validation.document import respell_patterns
 from mortise_grammar.validation.repairs.places import Note, Place
 
 _MAY_BE_NULL = ("const", "default", "example")
@@ -79,3 +81,14 @@ def annotations(place: Place) -> Iterator[Note]:
         else:
             del schema[keyword]
             yield place.repaired(keyword, f"{keyword} has a value of the wrong type, and is read as absent")
+
+
+def posix_classes(place: Place) -> Iterator[Note]:
+    """Spells out POSIX classes, which Go and Rust have and ECMA-262 reads as a list of letters and a bracket."""
+    for keyword in respell_patterns(place.schema, _without_posix_classes):
+        subject = "pattern" if keyword == "pattern" else "a pattern"
+        yield place.repaired(keyword, f"{subject} has a POSIX class, which is read as Go reads it")
+
+
+def _without_posix_classes(pattern: str) -> str:
+    return standard_spelling(pattern) if has_posix_class(pattern) else pattern

@@ -9,11 +9,10 @@ from mortise_compiler.schemas.logic.solver import Solver, needed_terms
 from mortise_compiler.schemas.logic.terms import Term, conjunction
 from mortise_compiler.schemas.syntax import objects
 from mortise_compiler.schemas.syntax.arrays import array
-from mortise_compiler.schemas.syntax.constants import other_spellings
 from mortise_compiler.schemas.syntax.notations import Members, bracketed_members
 from mortise_compiler.schemas.syntax.numbers import numeral
 from mortise_compiler.schemas.syntax.shuffles import Shuffle
-from mortise_compiler.schemas.syntax.style import MOST_LEVELS, Style
+from mortise_compiler.schemas.syntax.style import MOST_LEVELS, Style, other_spellings
 from mortise_grammar.constraint import KeyOrder
 from mortise_grammar.regular import expressions as rx
 from mortise_grammar.regular.automata import is_empty

@@ -1,28 +1,14 @@
 """Strings as other notations than JSON write them: in single quotes, or as they are, between tags."""
 
-from collections.abc import Mapping
 from functools import cache, lru_cache
-from itertools import groupby
 
-from mortise_grammar.notation import split_at
 from mortise_grammar.regular import expressions as rx
 from mortise_grammar.regular import ranges
 from mortise_grammar.regular.automata import flattened, is_empty
-from mortise_grammar.regular.symbols import Control, control, lexeme
 
 _ESCAPES = {"\\": "\\\\", "'": "\\'", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 # Some templates escape nothing, so their models have learnt to break a line inside a string.
 _UNESCAPED = ranges.union([*ranges.complement([(0, 0x1F), *ranges.of("\\'")]), *ranges.of("\n\t")])
-
-
-def tagged(before: str, content: rx.Expr, after: str, controls: Mapping[str, int]) -> rx.Expr:
-    """Returns the content between two texts. Only a control token starts a new lexeme, as nothing else ends one."""
-
-    def pieces(text: str) -> list[rx.Expr]:
-        return [control(controls[part]) if part in controls else rx.text(part) for part in split_at(controls, text)]
-
-    runs = groupby([*pieces(before), content, *pieces(after)], lambda part: isinstance(part, Control))
-    return rx.concat(*(rx.concat(*run) if are_controls else lexeme(rx.concat(*run)) for are_controls, run in runs))
 
 
 def without_text(content: rx.Expr, end: str) -> rx.Expr:
