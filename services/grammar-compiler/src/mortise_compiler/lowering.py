@@ -12,20 +12,6 @@ from mortise_compiler.schemas import lower_json
 from mortise_grammar import constraint as nodes
 from mortise_grammar.cfg import ANSWER, CALLS, OTHER
 from mortise_grammar.closing_hints import examples
-from mortise_grammar.constraint import (
-    Constraint,
-    Either,
-    FreeText,
-    Grammar,
-    Json,
-    Leaf,
-    Marker,
-    Node,
-    Regex,
-    Reply,
-    Text,
-    walk,
-)
 from mortise_grammar.regular import expressions as rx
 from mortise_grammar.regular.expressions import Expr
 from mortise_grammar.regular.lark_writer import LarkWriter
@@ -69,21 +55,23 @@ class Lowered:
     regular: Expr | Triggered | None
 
 
-def lower(constraint: Constraint, controls: Mapping[str, int]) -> Lowered:
+def lower(constraint: nodes.Constraint, controls: Mapping[str, int]) -> Lowered:
     """Lowers a constraint for one model, whose control tokens are given by their text in `controls`."""
     return _Lowering(constraint, controls).run()
 
 
-def markers(root: Node) -> set[str]:
+def markers(root: nodes.Node) -> set[str]:
     """Returns the texts that are control tokens if the model has such."""
-    named = {marker for node in walk(root) if isinstance(node, Grammar) for marker in node.markers}
-    named |= {marker for node in walk(root) if isinstance(node, Json) for marker in node.notation.markers}
-    marked = (node for node in walk(root) if isinstance(node, Marker | FreeText))
-    return named | {node.text if isinstance(node, Marker) else node.marker for node in marked}
+    named = {marker for node in nodes.walk(root) if isinstance(node, nodes.Grammar) for marker in node.markers}
+    named |= {marker for node in nodes.walk(root) if isinstance(node, nodes.Json) for marker in node.notation.markers}
+    marked = (node for node in nodes.walk(root) if isinstance(node, nodes.Marker | nodes.FreeText))
+    return named | {node.text if isinstance(node, nodes.Marker) else node.marker for node in marked}
 
 
-def _branches(root: Node) -> dict[Branch.Kind.ValueType, Node]:
-    calls, answer, other = (root.calls, root.answer, root.other) if isinstance(root, Reply) else (None, root, None)
+def _branches(root: nodes.Node) -> dict[Branch.Kind.ValueType, nodes.Node]:
+    calls, answer, other = (
+        (root.calls, root.answer, root.other) if isinstance(root, nodes.Reply) else (None, root, None)
+    )
     if answer and markers(answer):
         # The search for an ending works on bytes, and cannot follow a control token.
         answer, other = None, nodes.either(*filter(None, (answer, other)))
@@ -91,7 +79,7 @@ def _branches(root: Node) -> dict[Branch.Kind.ValueType, Node]:
 
 
 class _Lowering:
-    def __init__(self, constraint: Constraint, controls: Mapping[str, int]) -> None:
+    def __init__(self, constraint: nodes.Constraint, controls: Mapping[str, int]) -> None:
         self._constraint = constraint
         self._controls = controls
         self._writer = LarkWriter()
@@ -107,7 +95,7 @@ class _Lowering:
     def run(self) -> Lowered:
         root = self._constraint.root
         regular: Expr | Triggered
-        if isinstance(root, FreeText):
+        if isinstance(root, nodes.FreeText):
             regular = Triggered([self._trigger(each) for each in (root, *root.others)])
             bodies = {CALLS: self._free_text(regular)}
             whole = rx.choice(each.then for each in regular.triggers if each.then)
@@ -125,52 +113,56 @@ class _Lowering:
         text = GrammarText(branches=starts, rules=rules, closing_hints=hints)
         return Lowered(text, self._checked, None if references(whole) else regular)
 
-    def _branch(self, kind: Branch.Kind.ValueType, node: Node) -> Expr:
+    def _branch(self, kind: Branch.Kind.ValueType, node: nodes.Node) -> Expr:
         self._in_calls = kind == CALLS
         return self._visit(node)
 
-    def _visit(self, node: Node, then: str = "") -> Expr:
+    def _visit(self, node: nodes.Node, then: str = "") -> Expr:
         """Lowers the node and the text after it. That joins each last lexeme, which might otherwise swallow it."""
         match node:
-            case Marker(text) if text in self._controls:
+            case nodes.Marker(text) if text in self._controls:
                 alone = control(self._controls[text])
-            case Text(text) | Marker(text):
+            case nodes.Text(text) | nodes.Marker(text):
                 return rx.text(text + then)
-            case Grammar() | Regex():
+            case nodes.Grammar() | nodes.Regex():
                 return self._leaf(node, then)
             case nodes.Until(stops):
                 return self._until(stops, then)
-            case Json():
+            case nodes.Json():
                 alone = self._leaf(node)
             case nodes.Sequence(parts):
                 return self._sequence(parts, then)
-            case Either(options):
+            case nodes.Either(options):
                 return rx.choice(self._visit(option, then) for option in options)
             case nodes.Repeat(part):
                 alone = rx.repeat(self._visit(part))
-            case FreeText() | Reply():
+            case nodes.FreeText() | nodes.Reply():
                 raise TypeError(f"{type(node).__name__} can only be the root")
         return rx.concat(alone, rx.text(then))
 
-    def _sequence(self, parts: tuple[Node, ...], then: str) -> Expr:
-        heads: list[Node] = [Text("")]
+    def _sequence(self, parts: tuple[nodes.Node, ...], then: str) -> Expr:
+        heads: list[nodes.Node] = [nodes.Text("")]
         texts = [""]
-        for part in (*parts, Text(then)):
-            if isinstance(part, Text) or (isinstance(part, Marker) and part.text not in self._controls):
+        for part in (*parts, nodes.Text(then)):
+            if isinstance(part, nodes.Text) or (isinstance(part, nodes.Marker) and part.text not in self._controls):
                 texts[-1] += part.text
             else:
                 heads.append(part)
                 texts.append("")
         return rx.concat(*map(self._visit, heads, texts))
 
-    def _leaf(self, node: Leaf, then: str = "") -> Expr:
+    def _leaf(self, node: nodes.Leaf, then: str = "") -> Expr:
         if (node.origin, then) not in self._by_origin:
             number = len(self._by_origin)
-            leaf = self._json(node, f"j{number}_") if isinstance(node, Json) else self._text(node, then, f"g{number}")
+            leaf = (
+                self._json(node, f"j{number}_")
+                if isinstance(node, nodes.Json)
+                else self._text(node, then, f"g{number}")
+            )
             self._by_origin[node.origin, then] = leaf
         return self._by_origin[node.origin, then]
 
-    def _json(self, node: Json, prefix: str) -> Expr:
+    def _json(self, node: nodes.Json, prefix: str) -> Expr:
         options = self._constraint
         json = lower_json(
             node,
@@ -191,7 +183,7 @@ class _Lowering:
             self._signposts |= json.lark.signposts
         return reference(json.start)
 
-    def _text(self, node: Regex | Grammar, then: str, name: str) -> Expr:
+    def _text(self, node: nodes.Regex | nodes.Grammar, then: str, name: str) -> Expr:
         grammar = lower_grammar(node, then, self._controls)
         if grammar.language and not self._in_calls:
             self._patterns.append(grammar.language)
@@ -208,7 +200,7 @@ class _Lowering:
         self._writer.define(name := self._free_texts.setdefault(whole, f"until{len(self._free_texts)}"), whole)
         return reference(name)
 
-    def _trigger(self, node: FreeText) -> Trigger:
+    def _trigger(self, node: nodes.FreeText) -> Trigger:
         then = self._branch(CALLS, node.then) if node.then else None
         return Trigger(node.lead, node.marker, self._controls.get(node.marker), then)
 

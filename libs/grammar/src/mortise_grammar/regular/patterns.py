@@ -10,33 +10,16 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from mortise_grammar.regular import classes, ranges
+from mortise_grammar.regular import expressions as rx
 from mortise_grammar.regular.classes import PatternError
-from mortise_grammar.regular.expressions import (
-    ANY_CHAR,
-    ANY_TEXT,
-    EMPTY,
-    LONGEST_MINIMUM,
-    NOTHING,
-    REPEAT_SIGNS,
-    Expr,
-    both,
-    char_class,
-    chars,
-    choice,
-    concat,
-    either,
-    repeat,
-    subexpressions,
-    text,
-    without,
-)
+from mortise_grammar.regular.expressions import Expr
 from mortise_grammar.regular.pattern_tokens import PatternToken, tokenize
 
 LONGEST_PATTERN = 2**18
 
 _MOST_COUNT_DIGITS = 9
 _REFUSED_GROUPS = {"(?>": "atomic groups", "(?(": "conditional groups"}
-_SOME_TEXT = repeat(ANY_CHAR, 1)
+_SOME_TEXT = rx.repeat(rx.ANY_CHAR, 1)
 
 
 class Pattern(NamedTuple):
@@ -72,14 +55,14 @@ def search_pattern(source: str) -> Pattern:
     """Returns the strings in which the pattern is found, as for a schema. One that cannot be read allows them all."""
     try:
         parser = _Parser(source, search=True)
-        rest = _before(parser.parse(), _Rest(ANY_TEXT, ANY_TEXT))
+        rest = _before(parser.parse(), _Rest(rx.ANY_TEXT, rx.ANY_TEXT))
     except PatternError:
-        return Pattern(ANY_TEXT, "unknown constructs")
+        return Pattern(rx.ANY_TEXT, "unknown constructs")
     if rest.at_start is not rest.later:
-        language = either(rest.at_start, concat(_SOME_TEXT, rest.later))
+        language = rx.either(rest.at_start, rx.concat(_SOME_TEXT, rest.later))
     else:
         # A pattern that can match no characters at the end, such as `a*`, is found in every string.
-        language = ANY_TEXT if rest.later.nullable else concat(ANY_TEXT, rest.later)
+        language = rx.ANY_TEXT if rest.later.nullable else rx.concat(rx.ANY_TEXT, rest.later)
     return Pattern(language, next(iter(parser.widenings), None))
 
 
@@ -97,7 +80,7 @@ def full_match(source: str, flags: str = "", *, terminal: bool = False) -> Expr:
     if len(source) > LONGEST_PATTERN:
         raise PatternError(f"it is over the limit of {LONGEST_PATTERN:,} characters")
     parser = _Parser(source, flags, search=False, terminal=terminal)
-    language = _before(parser.parse(), _Rest(EMPTY, EMPTY)).at_start
+    language = _before(parser.parse(), _Rest(rx.EMPTY, rx.EMPTY)).at_start
     if parser.widenings:
         raise PatternError(f"{parser.widenings[0]} are not supported")
     return bounded(language)
@@ -105,39 +88,39 @@ def full_match(source: str, flags: str = "", *, terminal: bool = False) -> Expr:
 
 def bounded(expr: Expr) -> Expr:
     """Returns the expression, unless a part of it demands too much text, however optional that part is."""
-    if any(part.shortest > LONGEST_MINIMUM and part is not NOTHING for part in subexpressions(expr)):
-        raise PatternError(f"a part of it has a shortest match over the limit of {LONGEST_MINIMUM:,} characters")
+    if any(part.shortest > rx.LONGEST_MINIMUM and part is not rx.NOTHING for part in rx.subexpressions(expr)):
+        raise PatternError(f"a part of it has a shortest match over the limit of {rx.LONGEST_MINIMUM:,} characters")
     return expr
 
 
 def _before(piece: _Piece, rest: _Rest) -> _Rest:
     """Puts the piece in front of the rest. Assertions look forwards, so a pattern is worked through from its end."""
     if isinstance(piece, Expr):
-        later = concat(piece, rest.later)
+        later = rx.concat(piece, rest.later)
         if rest.at_start is rest.later or not piece.nullable:
             return _Rest(later, later)
-        return _Rest(either(rest.at_start, concat(both(piece, _SOME_TEXT), rest.later)), later)
+        return _Rest(rx.either(rest.at_start, rx.concat(rx.both(piece, _SOME_TEXT), rest.later)), later)
     if piece == "^":
-        return _Rest(rest.at_start, NOTHING)
+        return _Rest(rest.at_start, rx.NOTHING)
     if piece == "$":
-        return _Rest(*(EMPTY if expr.nullable else NOTHING for expr in rest))
+        return _Rest(*(rx.EMPTY if expr.nullable else rx.NOTHING for expr in rest))
     outcomes = []
     for option in piece.options:
-        outcome = _Rest(ANY_TEXT, ANY_TEXT) if piece.looks_ahead else rest
+        outcome = _Rest(rx.ANY_TEXT, rx.ANY_TEXT) if piece.looks_ahead else rest
         for inner in reversed(option):
             outcome = _before(inner, outcome)
         outcomes.append(outcome)
-    found = [choice(exprs) for exprs in zip(*outcomes, strict=True)]
+    found = [rx.choice(exprs) for exprs in zip(*outcomes, strict=True)]
     if piece.looks_ahead:
-        wanted = found if piece.looks_ahead == "?=" else map(without, found)
-        found = [both(*pair) for pair in zip(rest, wanted, strict=True)]
+        wanted = found if piece.looks_ahead == "?=" else map(rx.without, found)
+        found = [rx.both(*pair) for pair in zip(rest, wanted, strict=True)]
     return _Rest(*found)
 
 
 def _without_assertions(piece: _Piece) -> Expr:
     if isinstance(piece, _Group) and not piece.looks_ahead:
-        return choice(concat(*map(_without_assertions, option)) for option in piece.options)
-    return piece if isinstance(piece, Expr) else EMPTY
+        return rx.choice(rx.concat(*map(_without_assertions, option)) for option in piece.options)
+    return piece if isinstance(piece, Expr) else rx.EMPTY
 
 
 class _Parser:
@@ -180,15 +163,15 @@ class _Parser:
                 body = token.text[1:-1]
                 return [_one_of(classes.bracket_ranges(body.removeprefix("^")), token, negated=body[0] == "^")]
             case "dot":
-                return [chars(classes.DOT)]
+                return [rx.chars(classes.DOT)]
             case "anchor":
                 return [self._anchor(token)]
             case "open":
                 return [self._group(token)]
             case "boundary":
-                return [self._widened(EMPTY, r"word boundaries (\b, \B)")]
+                return [self._widened(rx.EMPTY, r"word boundaries (\b, \B)")]
             case "reference":
-                return [self._widened(ANY_TEXT, "back-references")]
+                return [self._widened(rx.ANY_TEXT, "back-references")]
             case "repeat":
                 raise PatternError(f"nothing to repeat at position {token.offset}")
         causes = {"[": "unterminated character set", "(": "unknown extension"}
@@ -196,9 +179,9 @@ class _Parser:
 
     def _anchor(self, token: PatternToken) -> _Piece:
         if "m" in token.flags and token.text == "$":
-            return _Group([["$"], [text("\n")]], "?=")
+            return _Group([["$"], [rx.text("\n")]], "?=")
         if "m" in token.flags and token.text == "^" and not self._at_start:
-            return self._widened(EMPTY, "multi-line anchors after the start")
+            return self._widened(rx.EMPTY, "multi-line anchors after the start")
         return "^" if token.text in ("^", r"\A") else "$"
 
     def _group(self, opening: PatternToken) -> _Piece:
@@ -207,7 +190,7 @@ class _Parser:
         widenings = len(self.widenings)
         inner = self.parse(opening)
         if opening.text in ("(?<=", "(?<!"):
-            return self._widened(EMPTY, "look-behind assertions")
+            return self._widened(rx.EMPTY, "look-behind assertions")
         if opening.text not in ("(?=", "(?!"):
             return inner
         if self._terminal:
@@ -215,25 +198,25 @@ class _Parser:
         if opening.text == "(?=":
             return _Group([[inner]], "?=")
         # To forbid too much would narrow the language.
-        return EMPTY if len(self.widenings) > widenings else _Group([[inner]], "?!")
+        return rx.EMPTY if len(self.widenings) > widenings else _Group([[inner]], "?!")
 
     def _repeated(self, piece: _Piece) -> _Piece:
         if not self._pending or self._pending[-1].kind != "repeat":
             return piece
         low, high = self._counts(self._pending.pop())
         if isinstance(piece, Expr):
-            return repeat(piece, low, high)
+            return rx.repeat(piece, low, high)
         if high == 1:
             return piece if low else _Group([[piece], []])
-        return self._widened(repeat(_without_assertions(piece), low, high), "anchors and look-ahead inside a repeat")
+        return self._widened(rx.repeat(_without_assertions(piece), low, high), "anchors and look-ahead inside a repeat")
 
     def _counts(self, token: PatternToken) -> tuple[int, int | None]:
         if token.text[1:].endswith("+"):
             raise PatternError("possessive repeats are not supported")
         if token.text[1:].endswith("?") and self._terminal:
             raise PatternError("lazy repeats (*?, +?) are not supported in a terminal: exclude what ends it instead")
-        if token.text[0] in REPEAT_SIGNS:
-            return REPEAT_SIGNS[token.text[0]]
+        if token.text[0] in rx.REPEAT_SIGNS:
+            return rx.REPEAT_SIGNS[token.text[0]]
         numbers = token.text.strip("{}?").split(",")
         if any(len(number) > _MOST_COUNT_DIGITS for number in numbers):
             raise PatternError(f"the count at position {token.offset} is too large")
@@ -248,7 +231,7 @@ class _Parser:
 
 
 def _one_of(members: ranges.Ranges, token: PatternToken, *, negated: bool = False) -> Expr:
-    return char_class(classes.in_either_case(members) if "i" in token.flags else members, negated=negated)
+    return rx.char_class(classes.in_either_case(members) if "i" in token.flags else members, negated=negated)
 
 
 def _joined(pieces: list[_Piece]) -> list[_Piece]:
@@ -259,6 +242,6 @@ def _joined(pieces: list[_Piece]) -> list[_Piece]:
         if isinstance(piece, Expr):
             run.append(piece)
         else:
-            joined += [concat(*run), piece]
+            joined += [rx.concat(*run), piece]
             run = []
-    return [piece for piece in (*joined, concat(*run)) if piece is not EMPTY]
+    return [piece for piece in (*joined, rx.concat(*run)) if piece is not rx.EMPTY]

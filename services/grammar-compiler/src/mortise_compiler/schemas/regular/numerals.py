@@ -12,20 +12,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from mortise_grammar.exact_json import Exact, decimal
+from mortise_grammar.regular import expressions as rx
 from mortise_grammar.regular.automata import expression_of
-from mortise_grammar.regular.expressions import (
-    EMPTY,
-    NOTHING,
-    Expr,
-    both,
-    chars,
-    choice,
-    concat,
-    either,
-    optional,
-    repeat,
-    text,
-)
+from mortise_grammar.regular.expressions import Expr
 from mortise_grammar.regular.patterns import whole
 
 # Enough for any 128-bit integer, and for any double as Python and JavaScript print it.
@@ -43,7 +32,7 @@ _MAX_ENDINGS = 2_000
 _MAX_REMAINDERS = 13
 
 _DIGIT = whole("[0-9]")
-_MINUS, _POINT, _ZERO = text("-"), text("."), text("0")
+_MINUS, _POINT, _ZERO = rx.text("-"), rx.text("."), rx.text("0")
 
 
 class Bound(NamedTuple):
@@ -86,25 +75,25 @@ def grid(low: Bound, high: Bound, places: int, digits: int = MAX_DIGITS) -> tupl
 def decimals(first: int, last: int, places: int) -> Expr:
     """Numerals with no exponent and up to `places` decimals, for a range that `grid` gave."""
     if first > last:
-        return NOTHING
+        return rx.NOTHING
     if first == -last and places:
-        return concat(optional(_MINUS), _magnitudes(0, last, places))
+        return rx.concat(rx.optional(_MINUS), _magnitudes(0, last, places))
     negative = _magnitudes(max(-last, 1), -first, places)
-    return either(_magnitudes(max(first, 0), last, places), concat(_MINUS, negative))
+    return rx.either(_magnitudes(max(first, 0), last, places), rx.concat(_MINUS, negative))
 
 
 @lru_cache(maxsize=1024)
 def scientific(low: Bound, high: Bound) -> Expr:
     """Numerals such as `1.6e-05` and `250e3` that are in range."""
-    options = [_near_bounds(low, high), concat(_MINUS, _near_bounds(-high, -low))]
+    options = [_near_bounds(low, high), rx.concat(_MINUS, _near_bounds(-high, -low))]
     for pattern, *span in _MANTISSAS:
         positive, negative = _exponents(low, high, *span), _exponents(-high, -low, *span)
         mantissa = whole(f"(?:{pattern})[eE]")
         if positive is negative:
-            options.append(concat(optional(_MINUS), mantissa, positive))
+            options.append(rx.concat(rx.optional(_MINUS), mantissa, positive))
         else:
-            options += concat(mantissa, positive), concat(_MINUS, mantissa, negative)
-    return choice(options)
+            options += rx.concat(mantissa, positive), rx.concat(_MINUS, mantissa, negative)
+    return rx.choice(options)
 
 
 def places_of(step: Fraction) -> int:
@@ -135,8 +124,8 @@ def multiples(step: Fraction) -> Expr | None:
     for remainder, targets in enumerate(edges):
         for digit in range(10):
             target = (10 * remainder + digit) % modulus
-            targets[target] = either(targets.get(target, NOTHING), text(str(digit)))
-    return both(endings, expression_of(edges, [EMPTY] + [NOTHING] * (modulus - 1)))
+            targets[target] = rx.either(targets.get(target, rx.NOTHING), rx.text(str(digit)))
+    return rx.both(endings, expression_of(edges, [rx.EMPTY] + [rx.NOTHING] * (modulus - 1)))
 
 
 def _endings(step: Fraction) -> Expr | None:
@@ -150,10 +139,10 @@ def _endings(step: Fraction) -> Expr | None:
     for units in range(0, 10 ** (width + places), int(step * 10**places)):
         integer, fraction = divmod(units, 10**places)
         tail = whole(rf"\.{fraction:0{places}}".rstrip("0") + "0*" if fraction else r"(?:\.0+)?")
-        padded.append(concat(text(f"{integer:0{width}}" if width else ""), tail))
+        padded.append(rx.concat(rx.text(f"{integer:0{width}}" if width else ""), tail))
         if len(str(integer)) < width:
-            short.append(concat(text(str(integer)), tail))
-    return concat(optional(_MINUS), choice([*short, concat(repeat(_DIGIT), choice(padded))]))
+            short.append(rx.concat(rx.text(str(integer)), tail))
+    return rx.concat(rx.optional(_MINUS), rx.choice([*short, rx.concat(rx.repeat(_DIGIT), rx.choice(padded))]))
 
 
 def _near_bounds(low: Bound, high: Bound) -> Expr:
@@ -170,23 +159,23 @@ def _near_bounds(low: Bound, high: Bound) -> Expr:
             units = exact(high.value) * scale
             last = min(last, math.ceil(units) - 1 if high.exclusive else math.floor(units))
         exponent = rf"[eE]{'-' if power < 0 else '[+]?'}{'0?' * (abs(power) < 10)}{abs(power)}"
-        options.append(concat(_magnitudes(first, last, places), whole(exponent)))
-    return choice(options)
+        options.append(rx.concat(_magnitudes(first, last, places), whole(exponent)))
+    return rx.choice(options)
 
 
 def _exponents(low: Bound, high: Bound, least: int, most: int) -> Expr:
     powers = range(-MAX_EXPONENT - least, MAX_EXPONENT + 2 - most)
     inside = [power for power in powers if low.value < 10.0 ** (power + least) and 10.0 ** (power + most) < high.value]
     if not inside:
-        return NOTHING
+        return rx.NOTHING
 
     def unsigned(first: int, last: int) -> Expr:
-        return either(_integers(first, last), concat(_ZERO, _integers(first, min(last, 9))))
+        return rx.either(_integers(first, last), rx.concat(_ZERO, _integers(first, min(last, 9))))
 
     upward, downward = unsigned(max(inside[0], 0), inside[-1]), unsigned(max(-inside[-1], 0), -inside[0])
     if upward is downward:
-        return concat(whole("[+-]?"), upward)
-    return either(concat(optional(text("+")), upward), concat(_MINUS, downward))
+        return rx.concat(whole("[+-]?"), upward)
+    return rx.either(rx.concat(rx.optional(rx.text("+")), upward), rx.concat(_MINUS, downward))
 
 
 def _magnitudes(first: int, last: int, places: int) -> Expr:
@@ -195,23 +184,23 @@ def _magnitudes(first: int, last: int, places: int) -> Expr:
     unit = 10**places
 
     def with_fraction(integers: Expr, low: int, high: int) -> Expr:
-        fraction = concat(_POINT, choice(_digit_runs(f"{low:0{places}}", f"{high:0{places}}", may_stop=True)))
-        return concat(integers, fraction if low else optional(fraction))
+        fraction = rx.concat(_POINT, rx.choice(_digit_runs(f"{low:0{places}}", f"{high:0{places}}", may_stop=True)))
+        return rx.concat(integers, fraction if low else rx.optional(fraction))
 
     (low, low_fraction), (high, high_fraction) = divmod(first, unit), divmod(last, unit)
     if low == high:
-        return with_fraction(text(str(low)), low_fraction, high_fraction)
+        return with_fraction(rx.text(str(low)), low_fraction, high_fraction)
     cut_below, cut_above = low_fraction > 0, high_fraction < unit - 1
-    return either(
-        with_fraction(text(str(low)), low_fraction, unit - 1) if cut_below else NOTHING,
+    return rx.either(
+        with_fraction(rx.text(str(low)), low_fraction, unit - 1) if cut_below else rx.NOTHING,
         with_fraction(_integers(low + cut_below, high - cut_above), 0, unit - 1),
-        with_fraction(text(str(high)), 0, high_fraction) if cut_above else NOTHING,
+        with_fraction(rx.text(str(high)), 0, high_fraction) if cut_above else rx.NOTHING,
     )
 
 
 def _integers(first: int, last: int) -> Expr:
     if first > last:
-        return NOTHING
+        return rx.NOTHING
     options: list[Expr] = []
     full_widths = []
     for width in range(len(str(first)), len(str(last)) + 1):
@@ -221,17 +210,17 @@ def _integers(first: int, last: int) -> Expr:
         elif low <= high:
             options += _digit_runs(str(low), str(high), may_stop=False)
     if full_widths:
-        options.append(concat(whole("[1-9]"), repeat(_DIGIT, full_widths[0] - 1, full_widths[-1] - 1)))
-    return choice([NOTHING if first else _ZERO, *options])
+        options.append(rx.concat(whole("[1-9]"), rx.repeat(_DIGIT, full_widths[0] - 1, full_widths[-1] - 1)))
+    return rx.choice([rx.NOTHING if first else _ZERO, *options])
 
 
 def _digit_runs(low: str, high: str, *, may_stop: bool, before: str = "") -> Iterator[Expr]:
     """Yields digit strings between two of the same length. With `may_stop`, zeros at the end can be left out."""
     if not high.strip("0"):
-        yield concat(text(before), repeat(_ZERO, int(not before) if may_stop else len(high), len(high)))
+        yield rx.concat(rx.text(before), rx.repeat(_ZERO, int(not before) if may_stop else len(high), len(high)))
         return
     if may_stop and before and not low.strip("0"):
-        yield text(before)
+        yield rx.text(before)
     rest = len(low) - 1
     first, last = int(low[0]), int(high[0])
     cut_below, cut_above = bool(low[1:].strip("0")), bool(high[1:].strip("9"))
@@ -241,7 +230,7 @@ def _digit_runs(low: str, high: str, *, may_stop: bool, before: str = "") -> Ite
     if cut_below:
         yield from _digit_runs(low[1:], "9" * rest, may_stop=may_stop, before=before + low[0])
     if first + cut_below <= last - cut_above:
-        leading = chars(((ord("0") + first + cut_below, ord("0") + last - cut_above),))
-        yield concat(text(before), leading, repeat(_DIGIT, 0 if may_stop else rest, rest))
+        leading = rx.chars(((ord("0") + first + cut_below, ord("0") + last - cut_above),))
+        yield rx.concat(rx.text(before), leading, rx.repeat(_DIGIT, 0 if may_stop else rest, rest))
     if cut_above:
         yield from _digit_runs("0" * rest, high[1:], may_stop=may_stop, before=before + high[0])
