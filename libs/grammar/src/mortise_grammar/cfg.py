@@ -1,6 +1,8 @@
 """The grammar-text tier: llguidance, with its silent failures turned into errors."""
 
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 from os.path import commonprefix
 from time import monotonic, thread_time
 
@@ -85,6 +87,8 @@ class Allowance:
 
 
 class CfgCursor:
+    """One reply's place in a grammar text. It has a parser for each way to reply that is still open."""
+
     def __init__(self, vocabulary: Vocabulary, text: GrammarText) -> None:
         self._vocabulary = vocabulary
         self._spellings = vocabulary.spellings
@@ -97,15 +101,15 @@ class CfgCursor:
     def mask(self) -> Mask:
         if self._mask is None:
             began = thread_time()
-            first, *others = (self._mask_of(parser) for parser in self._parsers)
-            self._mask = first | others[0] if others else first
-            self._allowance.spend(seconds := thread_time() - began)
+            self._mask = reduce(or_, map(self._mask_of, self._parsers))
+            seconds = thread_time() - began
+            self._allowance.spend(seconds)
             self._was_slow = seconds > SECONDS_PER_MASK
         return self._mask
 
     @staticmethod
     def fill_together(cursors: Iterable["CfgCursor"], executor: LLExecutor) -> None:
-        """Has `mask` ready for most of them, from one call without the GIL. It leaves any error for `mask` to raise."""
+        """Works out the masks of the simple and quick cursors in one call without the GIL. `mask` raises any error."""
         due = [one for one in cursors if one._mask is None and len(one._parsers) == 1 and not one._was_slow]
         if len(due) < 2:
             return

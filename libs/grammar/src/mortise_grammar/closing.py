@@ -33,7 +33,11 @@ def shortest_reply(spellings: Spellings, text: GrammarText) -> int | None:
 
 
 def _spelled(spellings: Spellings, texts: Iterator[bytes]) -> Iterator[tuple[bytes, list[int]]]:
-    return ((text, tokens) for text in texts if spellings.join(tokens := spellings.cover(text)) == text)
+    """Yields each text that the vocabulary can spell, with its tokens."""
+    for text in texts:
+        tokens = spellings.cover(text)
+        if spellings.join(tokens) == text:
+            yield text, tokens
 
 
 class Closer:

@@ -7,7 +7,7 @@ compiled once under any field. Schemas keep their key order, which decides the o
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias, get_args
 
@@ -210,7 +210,7 @@ def walk(node: Node) -> Iterator[Node]:
     yield node
     for name in _CHILD_FIELDS:
         value = getattr(node, name, None)
-        for child in value if isinstance(value, tuple) else [value] if value else []:
+        for child in filter(None, value if isinstance(value, tuple) else [value]):
             yield from walk(child)
 
 
@@ -218,30 +218,28 @@ def with_grammars(node: Node, change: Callable[[Grammar], Grammar]) -> Node:
     """Returns the tree with each grammar changed."""
     if isinstance(node, Grammar):
         return change(node)
-    children: dict[str, Any] = {name: value for name in _CHILD_FIELDS if (value := getattr(node, name, None))}
-    for name, value in children.items():
-        many = isinstance(value, tuple)
-        children[name] = tuple(with_grammars(each, change) for each in value) if many else with_grammars(value, change)
-    return replace(node, **children) if children else node
+    return replace(node, **_map_children(vars(node), lambda child: with_grammars(child, change)))
+
+
+def _map_children(fields: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """Returns those of a node's fields that hold children, with each child changed."""
+    return {
+        name: tuple(map(change, value)) if isinstance(value, tuple | list) else change(value)
+        for name, value in fields.items()
+        if name in _CHILD_FIELDS and value is not None
+    }
 
 
 def _flatten(node: Node, slots: dict[str, int]) -> dict[str, Any]:
-    flat: dict[str, Any] = {"node": type(node).__name__}
-    for each in fields(node):
-        value = getattr(node, each.name)
-        if each.name == "origin":
-            value = str(slots[value])
-        elif each.name in _CHILD_FIELDS and value is not None:
-            value = [_flatten(child, slots) for child in value] if isinstance(value, tuple) else _flatten(value, slots)
-        flat[each.name] = vars(value) if isinstance(value, Notation) else value
+    flat = {"node": type(node).__name__} | vars(node) | _map_children(vars(node), lambda child: _flatten(child, slots))
+    if isinstance(node, Leaf):
+        flat |= {"origin": str(slots[node.origin]), "notation": node.notation and vars(node.notation)}
     return flat
 
 
 def _restore(flat: dict[str, Any]) -> Node:
     kind = _NODE_TYPES[flat.pop("node")]
-    for name in _CHILD_FIELDS:
-        if (value := flat.get(name)) is not None:
-            flat[name] = tuple(map(_restore, value)) if isinstance(value, list) else _restore(value)
+    flat |= _map_children(flat, _restore)
     if notation := flat.get("notation"):
         parts: dict[str, Any] = {name: tuple(part) if type(part) is list else part for name, part in notation.items()}
         flat["notation"] = Notation(**parts)

@@ -118,7 +118,8 @@ class _Search:
         """
         attempt = 0
         while self.effort > 0:
-            if (found := self.complete(b"", known, _Walk(_FIRST_CHOICES << attempt // 2, shuffle=attempt))) is not None:
+            walk = _Walk(_FIRST_CHOICES * 2 ** (attempt // 2), shuffle=attempt)
+            if (found := self.complete(b"", known, walk)) is not None:
                 return found
             attempt += 1
         return None
@@ -176,7 +177,7 @@ class _Search:
         return now
 
     def _probe(self, path: bytes) -> bytes:
-        """Goes there and past all that is forced, and gives the bytes that are then allowed."""
+        """Moves to the path's end and past all that is forced there, and returns the bytes that are then allowed."""
         self.effort -= 1
         self.go_to(path)
         self.go_to(path + self._parser.forced())

@@ -78,7 +78,7 @@ class Exact(float):
     __ge__ = _comparison(operator.ge)
 
 
-def decimal(value: float) -> Decimal:
+def decimal(value: float | Decimal) -> Decimal:
     """Returns the number as its author wrote it: 0.1 is a tenth."""
     spelled = isinstance(value, Exact) or (isinstance(value, float) and abs(value) < WHOLE_FLOATS)
     return Decimal(repr(value)) if spelled else Decimal(value)

@@ -47,6 +47,10 @@ class Tables:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    @property
     def mask_count(self) -> int:
         return len(self.dense) + len(self.starts) - 1
 
@@ -89,7 +93,7 @@ class FsmIndex:
     """A loaded index, which all replies under one constraint share."""
 
     def __init__(self, tables: Tables, vocabulary: Vocabulary) -> None:
-        self.nbytes = sum(array.nbytes for array in tables.arrays.values())
+        self.nbytes = tables.nbytes
         self.tables = tables
         self._vocabulary = vocabulary
         self._spellings = vocabulary.spellings
@@ -156,6 +160,8 @@ class FsmIndex:
 
 
 class FsmCursor:
+    """One reply's place in an index."""
+
     def __init__(self, index: FsmIndex) -> None:
         self.index = index
         self.state = START

@@ -39,12 +39,12 @@ class Matcher:
 
     @staticmethod
     def prepare_masks(matchers: Iterable["Matcher"], executor: LLExecutor) -> None:
-        """Works on those of grammar text in parallel, so that `mask` need not."""
+        """Works out the masks of those that follow grammar text in parallel, so that `mask` finds them ready."""
         cursors = (matcher._cursor for matcher in matchers)
         CfgCursor.fill_together((cursor for cursor in cursors if isinstance(cursor, CfgCursor)), executor)
 
     def advance(self, tokens: Sequence[int]) -> None:
-        """Takes any tokens but end tokens."""
+        """Moves on over the tokens, none of which may be an end token."""
         if tokens:
             self._cursor.advance(list(tokens))
             self._count += len(tokens)
@@ -54,7 +54,7 @@ class Matcher:
                     self._closer.advance(token)
 
     def forced(self) -> list[int]:
-        """Tokens that need no model. After advancing over them, ask again."""
+        """Returns the tokens that the grammar forces next. After advancing over them, ask again."""
         return self._cursor.forced()
 
     def may_cut_a_value(self, forced: Sequence[int]) -> bool:

@@ -32,10 +32,10 @@ class RedisStore:
         return await self._get(f"mortise:index:{key}")
 
     async def put_text(self, key: str, data: bytes) -> None:
-        await self._put(f"mortise:text:{key}", data)
+        await self._try("set", f"mortise:text:{key}", data)
 
     async def put_index(self, key: str, data: bytes) -> None:
-        await self._put(f"mortise:index:{key}", data)
+        await self._try("set", f"mortise:index:{key}", data)
 
     async def close(self) -> None:
         if self._waiting:
@@ -45,9 +45,6 @@ class RedisStore:
     async def _get(self, name: str) -> bytes | None:
         data: bytes | None = await self._try("getex", name)
         return data
-
-    async def _put(self, name: str, data: bytes) -> None:
-        await self._try("set", name, data)
 
     async def _try(self, command: str, *arguments: str | bytes) -> Any:
         """Runs a command that also renews its key's time. Returns None if that fails."""

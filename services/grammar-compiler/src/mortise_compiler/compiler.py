@@ -108,7 +108,9 @@ class Compiler:
         for key in (shared, own):
             if self._cache.has_text_in_memory(key):
                 return key, True
-        return shared if request.tenant and await self._cache.text(shared) else own, False
+        if request.tenant and await self._cache.text(shared):
+            return shared, False
+        return own, False
 
     async def _token_tables(self, request: CompileRequest) -> jobs.TokenTables:
         digest = request.tokenizer_digest

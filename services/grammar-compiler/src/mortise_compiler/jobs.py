@@ -29,7 +29,7 @@ _SHORT_TEXT_BYTES = 20_000
 
 @dataclass(frozen=True)
 class TokenTables:
-    """A few megabytes, where the tokenizer's definition would take a hundred to read."""
+    """What the jobs need of a tokenizer. It takes a few megabytes, where reading the definition takes a hundred."""
 
     digest: str
     controls: dict[str, int]
@@ -48,10 +48,12 @@ class SpellingsNeededError(MortiseError):
 
 
 def compile_text(encoded: bytes, controls: Mapping[str, int], spellings: bytes | None = None) -> bytes:
-    """Gives the fields of `Compiled` that depend on the key alone."""
+    """Compiles a constraint to grammar text. Returns the fields of `Compiled` that depend on the key alone."""
     try:
         constraint = Constraint.decode(encoded)
-        _require_characters(constraint)
+        for node in walk(constraint.root):
+            if isinstance(node, Text):
+                node.text.encode()  # fails on half a surrogate pair
         controls = _used(controls, constraint)
         lowered = lower(constraint, controls)
     except RecursionError:
@@ -86,15 +88,9 @@ def build_index(encoded: bytes, tables: TokenTables, key: str) -> bytes:
     regular = lower(Constraint.decode(encoded), tables.controls).regular
     assert regular is not None
     index = build_tables(regular, _trie(tables.spellings))
-    if sum(array.nbytes for array in index.arrays.values()) > MOST_BYTES - 2**20:
+    if index.nbytes > MOST_BYTES - 2**20:
         raise TooLargeError(f"it takes over {MOST_BYTES >> 20} MiB")
     return index.to_bytes(key)
-
-
-def _require_characters(constraint: Constraint) -> None:
-    for node in walk(constraint.root):
-        if isinstance(node, Text):
-            node.text.encode()
 
 
 def _used(controls: Mapping[str, int], constraint: Constraint) -> dict[str, int]:

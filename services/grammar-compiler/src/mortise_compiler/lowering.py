@@ -62,10 +62,16 @@ def lower(constraint: nodes.Constraint, controls: Mapping[str, int]) -> Lowered:
 
 def markers(root: nodes.Node) -> set[str]:
     """Returns the texts that are control tokens if the model has such."""
-    named = {marker for node in nodes.walk(root) if isinstance(node, nodes.Grammar) for marker in node.markers}
-    named |= {marker for node in nodes.walk(root) if isinstance(node, nodes.Json) for marker in node.notation.markers}
-    marked = (node for node in nodes.walk(root) if isinstance(node, nodes.Marker | nodes.FreeText))
-    return named | {node.text if isinstance(node, nodes.Marker) else node.marker for node in marked}
+    found: set[str] = set()
+    for node in nodes.walk(root):
+        match node:
+            case nodes.Marker(text) | nodes.FreeText(text):
+                found.add(text)
+            case nodes.Grammar():
+                found.update(node.markers)
+            case nodes.Json():
+                found.update(node.notation.markers)
+    return found
 
 
 def _branches(root: nodes.Node) -> dict[Branch.Kind.ValueType, nodes.Node]:

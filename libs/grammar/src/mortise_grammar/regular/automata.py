@@ -103,9 +103,7 @@ def _by_elimination(expr: Expr) -> Expr | None:
         edges.append({target: rx.chars(ranges.union(group)) for target, group in groups.items()})
         if len(states) > _MAX_STATES_TO_FLATTEN or len(derivatives.taken) > _MAX_DERIVATIVES_TO_FLATTEN:
             return None
-    return expression_of(
-        edges, [state if state.plain else rx.EMPTY if state.nullable else rx.NOTHING for state in states]
-    )
+    return expression_of(edges, [state if state.plain else rx.if_nullable(state) for state in states])
 
 
 def expression_of(edges: list[dict[int, Expr]], endings: list[Expr]) -> Expr:

@@ -47,8 +47,10 @@ def bracket_ranges(body: str) -> Ranges:
     items: list[str] = _ITEM.findall(body)[::-1]
     members: list[tuple[int, int]] = []
     while items:
-        first = item_ranges(item := items.pop())
-        if len(items) > 1 and items[-1] == "-" and _is_single(first) and _is_single(last := item_ranges(items[-2])):
+        item = items.pop()
+        first = item_ranges(item)
+        has_dash = len(items) > 1 and items[-1] == "-"
+        if has_dash and ranges.is_single(first) and ranges.is_single(last := item_ranges(items[-2])):
             if last < first:
                 raise PatternError(f"bad character range {item}-{items[-2]}")
             first = ((first[0][0], last[0][0]),)
@@ -62,10 +64,6 @@ def in_either_case(members: Ranges) -> Ranges:
     pairs = _case_pairs()
     held = (pairs[bisect_left(pairs, (first,)) : bisect_left(pairs, (last + 1,))] for first, last in members)
     return ranges.union([*members, *((other, other) for run in held for _, other in run)])
-
-
-def _is_single(members: Ranges) -> bool:
-    return len(members) == 1 and members[0][0] == members[0][1]
 
 
 @cache

@@ -85,7 +85,7 @@ def remember(key: Hashable, expr: Expr) -> Expr:
 def chars(members: Ranges) -> Expr:
     if not members:
         return NOTHING
-    if len(members) == 1 and members[0][0] == members[0][1]:
+    if ranges.is_single(members):
         return text(chr(members[0][0]))
     return known(members) or remember(members, Chars(False, 1, 1, True, members))
 
@@ -178,6 +178,11 @@ def both(*parts: Expr) -> Expr:
         return EMPTY if nullable else NOTHING
     key = Both, frozenset(map(id, flat))
     return known(key) or remember(key, Both(nullable, shortest, longest, False, tuple(flat)))
+
+
+def if_nullable(expr: Expr) -> Expr:
+    """Returns the empty text if the expression matches that, and otherwise nothing."""
+    return EMPTY if expr.nullable else NOTHING
 
 
 def containing(part: Expr) -> Expr:

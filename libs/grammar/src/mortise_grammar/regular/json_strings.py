@@ -11,8 +11,11 @@ _ESCAPED = ranges.union([(0, 0x1F), *ranges.of('"\\')])
 _BARE = ranges.complement(_ESCAPED)
 _QUOTE = rx.text('"')
 _HEX = "[0-9a-fA-F]"
-_SURROGATE_PAIR = whole(rf"[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}")
-_EMOJI, _EMOJI_PAIR = (0x1F000, 0x1FBFF), whole(rf"[dD]83[c-eC-E]\\u[dD][c-fC-F]{_HEX}{{2}}")
+# The surrogate pairs of all characters that need one, and those of emoji.
+_PAIRS = (
+    ((0x10000, ranges.LAST), whole(rf"[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}")),
+    ((0x1F000, 0x1FBFF), whole(rf"[dD]83[c-eC-E]\\u[dD][c-fC-F]{_HEX}{{2}}")),
+)
 _DASHES_TO_CURRENCIES = (0x2000, 0x20FF)
 _MAX_NUMBERED_RANGES = 32
 # The first character that may be written with `\u`.
@@ -75,7 +78,7 @@ def _numbered(members: ranges.Ranges, lowest: int) -> rx.Expr:
     def holds_all(first: int, last: int) -> bool:
         return any(low <= first and last <= high for low, high in members)
 
-    pairs = _SURROGATE_PAIR if holds_all(0x10000, ranges.LAST) else _EMOJI_PAIR if holds_all(*_EMOJI) else rx.NOTHING
+    pairs = next((spelling for span, spelling in _PAIRS if holds_all(*span)), rx.NOTHING)
     # A class such as `\p{L}` has hundreds of ranges. Models escape the first alphabets, large scripts and punctuation.
     large = [(low, high) for low, high in members if high - low >= 0xFF]
     usual = [*members[:_MAX_NUMBERED_RANGES], *large, *ranges.intersection(members, (_DASHES_TO_CURRENCIES,))]

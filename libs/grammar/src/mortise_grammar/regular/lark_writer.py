@@ -11,6 +11,7 @@ MAX_RULES = 30_000
 TOO_MANY_RULES = f"the schema needs more grammar rules than the limit of {MAX_RULES:,}"
 # It reads definitions by recursion, and a stack overflow would take its process down.
 MAX_CHAIN = 1_500
+_SIGNS: dict[type[rx.Expr], str] = {rx.Choice: " | ", rx.Both: " & "}
 
 
 class GrammarLimitError(InvalidConstraintError):
@@ -103,8 +104,7 @@ class LarkWriter:
                     f"~{self._terminal(part.part)}" if isinstance(part, rx.Without) else self._terminal(part)
                     for part in expr.parts
                 )
-        sign = " | " if isinstance(expr, rx.Choice) else " & " if isinstance(expr, rx.Both) else " "
-        parts = rx.operands(expr)
+        sign, parts = _SIGNS.get(type(expr), " "), rx.operands(expr)
         return sign.join(_inline(part) if isinstance(part, rx.Text) else self._terminal(part) for part in parts)
 
     def _named(self, expr: rx.Expr, names: dict[rx.Expr, str], stem: str) -> str:

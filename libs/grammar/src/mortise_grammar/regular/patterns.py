@@ -103,7 +103,7 @@ def _before(piece: _Piece, rest: _Rest) -> _Rest:
     if piece == "^":
         return _Rest(rest.at_start, rx.NOTHING)
     if piece == "$":
-        return _Rest(*(rx.EMPTY if expr.nullable else rx.NOTHING for expr in rest))
+        return _Rest(*map(rx.if_nullable, rest))
     outcomes = []
     for option in piece.options:
         outcome = _Rest(rx.ANY_TEXT, rx.ANY_TEXT) if piece.looks_ahead else rest

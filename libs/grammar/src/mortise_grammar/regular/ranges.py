@@ -37,6 +37,10 @@ def of(characters: Iterable[str]) -> Ranges:
     return union((ord(character), ord(character)) for character in characters)
 
 
+def is_single(ranges: Ranges) -> bool:
+    return len(ranges) == 1 and ranges[0][0] == ranges[0][1]
+
+
 def holds(ranges: Ranges, point: int) -> bool:
     for first, last in ranges:
         if point <= last:

@@ -88,7 +88,8 @@ class RegexWriter:
         parts, length = [], 0
         for part in rx.operands(expr):
             parts.append(self._write(part, level))
-            if (length := length + len(parts[-1].text)) > self._max_length:
+            length += len(parts[-1].text)
+            if length > self._max_length:
                 raise _NoRegexError
         texts, shortest, states, depths = zip(*parts, strict=True)
         if isinstance(expr, rx.Choice):

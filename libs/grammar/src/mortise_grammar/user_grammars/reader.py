@@ -125,7 +125,9 @@ class Reader(ABC):
         if repeat[1]:
             return rx.REPEAT_SIGNS[repeat[1]]
         least = int(repeat[2] or repeat[5] or 0)
-        most = int(upper) if (upper := repeat[4] or repeat[6]) else None if repeat[3] else least
+        most = None if repeat[3] else least
+        if upper := repeat[4] or repeat[6]:
+            most = int(upper)
         if most is not None and most < least:
             raise self.error(f"{repeat[0]} counts backwards")
         if (most or least) > rx.LONGEST_MINIMUM:

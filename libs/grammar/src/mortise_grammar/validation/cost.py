@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from mortise_grammar.validation.document import Document, children
+from mortise_grammar.validation.drafts import DEFINITIONS
 
 # Each of these takes some tens of milliseconds.
 _MAX_VISITS = 5_000
@@ -60,11 +61,7 @@ class _Unfolding:
     def visit(self, schema: dict[str, Any]) -> _Unfolded:
         if id(schema) not in self._done:
             self._done[id(schema)] = _Unfolded(1, recursive=True)
-            parts = [
-                (steps, self.visit(child))
-                for steps, child in children(schema)
-                if steps[0] not in ("$defs", "definitions")
-            ]
+            parts = [(steps, self.visit(child)) for steps, child in children(schema) if steps[0] not in DEFINITIONS]
             if isinstance(reference := schema.get("$ref"), str):
                 parts.append((("$ref",), self.visit(self._target(reference))))
             ways_back = {() if steps[0] in _DISJOINT else steps for steps, part in parts if part.recursive}

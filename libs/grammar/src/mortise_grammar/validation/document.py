@@ -142,7 +142,7 @@ def _cause(error: jsonschema_rs.ValidationError) -> str:
 
 
 def shorten(message: str) -> str:
-    """Messages quote the value at fault, which may be long. The cause comes last."""
+    """Cuts out the middle of a long message, which quotes the value at fault and ends with the cause."""
     return message if len(message) <= 300 else f"{message[:140]} … {message[-140:]}"
 
 

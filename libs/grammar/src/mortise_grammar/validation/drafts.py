@@ -14,6 +14,8 @@ METASCHEMAS = {
     4: "http://json-schema.org/draft-04/schema#",
 }
 NEWEST = 20
+# Older drafts have the second of these keywords. Both are read in every draft.
+DEFINITIONS = ("$defs", "definitions")
 NAMES = {20: "draft 2020-12", 19: "draft 2019-09", 7: "draft 7", 6: "draft 6", 4: "draft 4"}
 _ADDRESS = re.compile(r"json-schema\.org/draft(?:-0([467])|/20(19|20)-)")
 # The first and last draft in which a keyword asserts something, unless it does in all.

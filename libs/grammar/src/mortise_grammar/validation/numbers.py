@@ -23,7 +23,7 @@ def judged_number(text: str) -> float | Decimal:
     if not isinstance(number, exact_json.Exact) or math.isinf(number):
         return float(number)
     written = Decimal(text)
-    if number == float(number) and abs(number) < 2**53:
+    if number == float(number) and abs(number) < exact_json.WHOLE_FLOATS:
         return float(number)
     if -int(written.as_tuple().exponent) > MAX_PLACES:
         raise TooManyPlacesError

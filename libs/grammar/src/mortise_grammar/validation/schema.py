@@ -29,10 +29,14 @@ _VALIDATORS: dict[int, Any] = {
 
 
 class SchemaValidator:
-    """Raises `SchemaError` for a schema that cannot be used. If it is costly, some faults show only in `compile`."""
+    """Checks texts against one schema.
+
+    Creating it raises `SchemaError` for a schema that cannot be used. Of a costly one, some faults show in `compile`.
+    """
 
     def __init__(self, schema: Schema, *, object_only: bool = False) -> None:
-        repair(schema := copied(schema))
+        schema = copied(schema)
+        repair(schema)
         self.document = Document(schema)
         self._object_only = object_only
         self._compiled: jsonschema_rs.Validator | None = None
@@ -88,7 +92,7 @@ class SchemaValidator:
         return validator
 
     def _broken_reference(self, message: str) -> SchemaError:
-        """jsonschema-rs quotes the target, resolved, and does not say where the reference stands."""
+        """Finds the reference that the message is about. jsonschema-rs quotes only its resolved target."""
         target = "".join(re.findall("'(.*?)'", message)[:1])
         elsewhere = message.startswith("Resource")
         for path, subschema in self.document.subschemas:
@@ -111,22 +115,19 @@ class _Members(dict[str, Any]):
 
 def _ambiguity(value: object, path: tuple[str | int, ...]) -> Violation | None:
     """Finds what the validator would read in one way, and the client's parser perhaps in another."""
-    if isinstance(value, str):
-        return (
-            Violation("the string holds half of a surrogate pair", instance_path=path)
-            if _SURROGATE.search(value)
-            else None
-        )
+    if isinstance(value, str) and _SURROGATE.search(value):
+        return Violation("the string holds half of a surrogate pair", instance_path=path)
     if isinstance(value, int | float) and not abs(value) <= sys.float_info.max:
         return Violation("the number is not finite", instance_path=path)
+    if not isinstance(value, dict | list):
+        return None
     if isinstance(value, _Members) and len(value.written) > len(value):
         seen: set[str] = set()
         for key in value.written:
             if key in seen:
                 return Violation(shorten(f"the key {json.dumps(key)} is repeated"), instance_path=path)
             seen.add(key)
-    members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for step, member in members:
+    for step, member in value.items() if isinstance(value, dict) else enumerate(value):
         if violation := _ambiguity(step, path) or _ambiguity(member, (*path, step)):
             return violation
     return None

@@ -1,3 +1,5 @@
+"""What a validator is, and what it says of a text that does not fit."""
+
 from dataclasses import dataclass
 from typing import Protocol
 

@@ -25,11 +25,9 @@ def build_tables(regular: Expr | Triggered, trie: TokenTrie) -> Tables:
     for batch in trie.masks(transitions, columns, accepting, automaton.controls, examples):
         masks.add(batch)
     if equivalent:
-        transitions, forced, groups = (
-            groups[transitions[examples]].astype(np.uint16),
-            forced[examples],
-            groups[examples],
-        )
+        # One state of each group then does for all of it.
+        transitions = groups[transitions[examples]].astype(np.uint16)
+        forced, groups = forced[examples], groups[examples]
 
     starts, words, bits = masks.sparse()
     return Tables(

@@ -1,4 +1,4 @@
-"""Keeps each distinct mask once, and of one that is mostly zeros only the rest."""
+"""Stores each distinct mask once. Of a mask that is mostly zeros, it stores only the other words."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class MaskTable:
 
     def numbers(self) -> Numbers:
         """Returns the number of each mask that was added. The sparse ones are numbered after the dense."""
-        return np.array([number + sparse * len(self._dense) for sparse, number in self._added], np.uint32)
+        return np.array([len(self._dense) + number if sparse else number for sparse, number in self._added], np.uint32)
 
     def dense(self) -> Numbers:
         return np.frombuffer(b"".join(self._dense), np.uint32).reshape(-1, self._words)

@@ -32,13 +32,13 @@ _IS_OBJECT = Fits(Source("#", "type"), [ANY_OBJECT])
 
 @dataclass(frozen=True)
 class LoweredJson:
-    """The regex and the rules accept the same text. Each is written when it is first asked for."""
+    """A schema as a regex and as rules, which accept the same text. Each is written when it is first asked for."""
 
     _grammar: Rule
     _prefix: str
     _origin: str
     # The path and keyword of each condition that only the validator holds.
-    checked: list[tuple[str, str]]
+    checked: list[Source]
     # The language of each `pattern`.
     patterns: list[Expr]
 
@@ -91,8 +91,7 @@ def lower_json(
         grammar = builder.build(term, arguments, of_tool=arguments is not None or of_tool)
         sources = (subschema.get("pattern") for _, subschema in validator.document.subschemas)
         patterns = [search_pattern(source).language for source in sources if isinstance(source, str)]
-    checked = [(path, keyword) for path, keyword in sorted(builder.checked)]
-    return LoweredJson(grammar, prefix, node.origin, checked, patterns)
+    return LoweredJson(grammar, prefix, node.origin, sorted(builder.checked), patterns)
 
 
 def _arguments(node: Json, builder: GrammarBuilder) -> Members | None:

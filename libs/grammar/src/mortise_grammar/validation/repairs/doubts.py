@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mortise_common.keywords import ASSERTIONS, KEYWORDS, meant_keyword, no_keyword
-from mortise_grammar.validation.drafts import NAMES, in_force
+from mortise_grammar.validation.drafts import DEFINITIONS, NAMES, in_force
 from mortise_grammar.validation.repairs.places import Note, Place
-from mortise_grammar.validation.repairs.unmet import Obstacles, has_type, required_names, types_of
+from mortise_grammar.validation.repairs.unmet import Obstacles, has_type, is_closed, required_names, types_of
 
 # Each of the first does nothing without the second.
 _PARTNERS = {"then": "if", "else": "if", "minContains": "contains", "maxContains": "contains"}
 _COMBINED = ("allOf", "anyOf", "oneOf", "$ref", "if", "patternProperties", "additionalProperties")
-_NO_ASSERTIONS = ("$defs", "definitions")
 
 
 def doubts(found: Sequence[Place], draft: int, obstacles: Obstacles) -> Iterator[Note]:
@@ -22,7 +21,7 @@ def doubts(found: Sequence[Place], draft: int, obstacles: Obstacles) -> Iterator
         for key in place.schema:
             if key not in KEYWORDS and not (place.path == "#" and key in holders):
                 yield Note("unknown", place.path, key[:64], no_keyword(key, meant_keyword(key)))
-            elif key in ASSERTIONS and key not in active and key not in _NO_ASSERTIONS:
+            elif key in ASSERTIONS and key not in active and key not in DEFINITIONS:
                 beside = " beside $ref" if draft <= 7 and "$ref" in active else ""
                 yield Note("inactive", place.path, key, f"{key} has no effect{beside} in {NAMES[draft]}")
         for keyword, message in (*_idle_keywords(active), *_enum(active), *_members(place, active, obstacles)):
@@ -59,9 +58,8 @@ def _members(place: Place, schema: dict[str, Any], obstacles: Obstacles) -> Iter
         # `false` is how an author forbids a key on purpose.
         if name not in required and member is not False and (obstacle := obstacles.to_member(place, name)):
             yield "properties", f"the optional {name[:64]!r} is left out: {obstacle}"
-    closed = schema.get("additionalProperties") is False and not schema.get("patternProperties")
     for name in (name for name in required if name not in members):
-        if closed:
+        if is_closed(schema):
             yield "required", f"{name[:64]!r} is required and forbidden, so this object is never written"
         elif schema.keys().isdisjoint(_COMBINED) and members:
             yield "required", f"{name[:64]!r} is required and is not among the properties, so the model makes it up"

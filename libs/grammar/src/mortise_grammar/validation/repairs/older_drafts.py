@@ -55,7 +55,7 @@ def _for_draft_4(place: Place) -> Iterator[Note]:
     for bound, exclusive, sign in _BOUNDS:
         limit, other = schema.get(exclusive), schema.get(bound, schema.get(exclusive))
         if _is_number(limit) and _is_number(other):
-            tighter = _exactly(limit).compare(_exactly(other)) != -sign
+            tighter = decimal(limit).compare(decimal(other)) != -sign
             schema[bound], schema[exclusive] = limit if tighter else other, tighter
             yield place.repaired(exclusive, f"{exclusive} is a number, and is read as in later drafts")
         elif isinstance(limit, bool) and bound not in schema:
@@ -109,7 +109,3 @@ def _recursion(place: Place, *, declared: bool) -> Iterator[Note]:
 
 def _is_number(value: object) -> TypeGuard[float | Decimal]:
     return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
-
-
-def _exactly(value: float | Decimal) -> Decimal:
-    return value if isinstance(value, Decimal) else decimal(value)

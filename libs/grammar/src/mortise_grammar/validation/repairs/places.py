@@ -40,7 +40,7 @@ class Place(NamedTuple):
 
 
 def places(root: Schema) -> Iterator[Place]:
-    """Parents first, and the caller may change each before its children are looked for.
+    """Yields the subschemas, parents first. The caller may change each before its children are looked for.
 
     What lies under an unknown key is data, unless a reference leads there.
     """

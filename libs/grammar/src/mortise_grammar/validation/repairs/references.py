@@ -7,11 +7,11 @@ from urllib.parse import quote
 
 from mortise_grammar.pointers import pointed_steps, pointer, value_at
 from mortise_grammar.validation.document import shorten
+from mortise_grammar.validation.drafts import DEFINITIONS
 from mortise_grammar.validation.repairs.places import Note, Place
 
 _STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _IN_FRAGMENT = "/?:@!$&'()*+,;="
-_DEFINITIONS = ("$defs", "definitions")
 # Where a step leads once a tuple has been respelled.
 _MOVED = {"items": "prefixItems", "additionalItems": "items"}
 
@@ -32,9 +32,9 @@ def respell_references(found: Sequence[Place]) -> Iterator[Note]:
 
 def _definition(root: dict[str, Any], steps: list[str]) -> list[str] | None:
     """Finds a definition whose name has a slash, or that a client has moved to the other keyword for definitions."""
-    if steps[0] not in _DEFINITIONS or len(steps) < 2:
+    if steps[0] not in DEFINITIONS or len(steps) < 2:
         return None
-    guesses = ([keyword, *rest] for keyword in (steps[0], *_DEFINITIONS) for rest in (["/".join(steps[1:])], steps[1:]))
+    guesses = ([keyword, *rest] for keyword in (steps[0], *DEFINITIONS) for rest in (["/".join(steps[1:])], steps[1:]))
     return next((guess for guess in guesses if value_at(root, guess) is not None), None)
 
 

@@ -111,8 +111,10 @@ class Obstacles:
             return self._of(_below(place, "items"))
         if kind != "object":
             return None
-        if strays := _strays(schema):
-            return _no_value(place.path, f"it forbids the required property {next(iter(strays))[:64]!r}")
+        if is_closed(schema) and isinstance(listed := schema.get("properties", {}), dict):
+            for name in required_names(schema):
+                if name not in listed:
+                    return _no_value(place.path, f"it forbids the required property {name[:64]!r}")
         members = (self._of(_below(place, "properties", name)) for name in required_names(schema))
         return next(filter(None, members), None)
 
@@ -136,12 +138,9 @@ def required_names(schema: dict[str, Any]) -> list[str]:
     return names if isinstance(names, list) and all(isinstance(name, str) for name in names) else []
 
 
-def _strays(schema: dict[str, Any]) -> dict[str, None]:
-    """Returns the required keys that a closed object forbids."""
-    members = schema.get("properties", {})
-    if schema.get("additionalProperties") is not False or schema.get("patternProperties") or type(members) is not dict:
-        return {}
-    return dict.fromkeys(name for name in required_names(schema) if name not in members)
+def is_closed(schema: dict[str, Any]) -> bool:
+    """Tells whether an object can have no keys but those of `properties`."""
+    return schema.get("additionalProperties") is False and not schema.get("patternProperties")
 
 
 def _below(place: Place, *steps: str) -> Place | str | None:

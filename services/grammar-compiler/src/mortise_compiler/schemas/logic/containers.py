@@ -191,7 +191,7 @@ class Object(Shape):
             yield self._meet(Object(min_keys=most + 1, count_source=other.count_source))
 
     def with_some(self, rule: KeyRule) -> Iterator[Shape | None]:
-        """Shapes in which some key that the rule covers has a value that fits it."""
+        """Yields shapes in which some key that the rule covers has a value that fits it."""
         if NEVER in rule.term:
             return
         yield from (self._with(key, rule.term) for key in self.members if rule.covers(key))

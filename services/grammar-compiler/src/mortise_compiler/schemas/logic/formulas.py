@@ -84,4 +84,6 @@ def in_place(formula: Formula) -> list[Formula]:
     """Returns the formulas directly below that speak of the same value."""
     if isinstance(formula, AllOf | AnyOf | OneOf):
         return formula.parts
-    return [formula.target] if isinstance(formula, Ref) else [formula.part] if isinstance(formula, Not) else []
+    if isinstance(formula, Ref):
+        return [formula.target]
+    return [formula.part] if isinstance(formula, Not) else []

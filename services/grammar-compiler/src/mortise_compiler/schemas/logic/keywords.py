@@ -104,7 +104,8 @@ def _string(schema: Keywords) -> String:
     if "pattern" in schema.values:
         pattern = schema.pattern("pattern", schema.values["pattern"])
         languages.append(pattern.language)
-        checked += [] if pattern.exact else ["pattern"]
+        if not pattern.exact:
+            checked.append("pattern")
     if (name := schema.values.get("format")) in MASKED_FORMATS:
         languages.append(format_language(name))
         formats.append("format")
@@ -191,7 +192,8 @@ def _object(schema: Keywords) -> Object:
         if pattern.exact
     ]
     languages = tuple(pattern.language for pattern in patterns.values())
-    if others := "additionalProperties" in values:
+    others = "additionalProperties" in values
+    if others:
         term, source = (schema.child("additionalProperties"),), schema.source("additionalProperties")
         rules.append(KeyRule(term, source, except_names=frozenset(names), except_patterns=languages))
     counted = [keyword for keyword in ("minProperties", "maxProperties") if keyword in values]

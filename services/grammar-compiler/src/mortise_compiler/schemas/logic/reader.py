@@ -32,6 +32,7 @@ _TYPED = frozenset({
     "properties", "patternProperties", "additionalProperties", "required", "minProperties", "maxProperties",
 })
 # fmt: on
+_COMBINATIONS: dict[str, type[AllOf | AnyOf | OneOf]] = {"allOf": AllOf, "anyOf": AnyOf, "oneOf": OneOf}
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 # A level of the schema makes up to three levels of formulas.
 _MAX_DEPTH_IN_PLACE = 3 * MAX_NESTING
@@ -100,9 +101,7 @@ def _listed(schema: Keywords, keyword: str) -> Formula:
 
 def _combination(schema: Keywords, keyword: str) -> Formula:
     parts = [schema.child(keyword, index) for index in range(len(schema.values[keyword]))]
-    if keyword == "oneOf":
-        return OneOf(schema.source(keyword), parts)
-    return (AllOf if keyword == "allOf" else AnyOf)(schema.source(keyword), parts)
+    return _COMBINATIONS[keyword](schema.source(keyword), parts)
 
 
 def _not(schema: Keywords, keyword: str) -> Formula:
@@ -139,7 +138,7 @@ def _unevaluated(schema: Keywords, keyword: str) -> Formula:
 
 _REWRITES: dict[str, Callable[[Keywords, str], Formula]] = {
     **dict.fromkeys(["enum", "const"], _listed),
-    **dict.fromkeys(["allOf", "anyOf", "oneOf"], _combination),
+    **dict.fromkeys(_COMBINATIONS, _combination),
     **dict.fromkeys(["dependencies", "dependentRequired", "dependentSchemas"], _dependencies),
     **dict.fromkeys(["unevaluatedItems", "unevaluatedProperties"], _unevaluated),
     "not": _not,

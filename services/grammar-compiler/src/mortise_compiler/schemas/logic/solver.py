@@ -121,11 +121,11 @@ class Solver:
             rest = list(
                 dict.fromkeys(left for shape in shapes for left in self._minus(shape, followed(formula), blame))
             )
-            if crowded := crowded or len(rest) > MAX_ALTERNATIVES:
+            crowded = crowded or len(rest) > MAX_ALTERNATIVES
+            if crowded:
                 # The first to go are values that break the formula only by a key that their own schema does not list.
-                rest = [
-                    shape for shape in rest if not (isinstance(shape, Object) and shape.needs_unlisted_keys)
-                ] or rest
+                listed = [shape for shape in rest if not (isinstance(shape, Object) and shape.needs_unlisted_keys)]
+                rest = listed or rest
             shapes = rest if len(rest) <= MAX_ALTERNATIVES else [shape.leaving([blame]) for shape in shapes]
         return shapes
 

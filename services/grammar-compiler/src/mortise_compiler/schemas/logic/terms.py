@@ -34,4 +34,6 @@ def conjunction(*formulas: Formula) -> Term:
 def negation(term: Term) -> Term:
     """Negates the term of one keyword, which has at most one formula."""
     [formula] = conjunction(*term) or [ALWAYS]
-    return () if formula is NEVER else (NEVER,) if formula is ALWAYS else (formula.negation,)
+    if formula is NEVER:
+        return ()
+    return (NEVER if formula is ALWAYS else formula.negation,)

@@ -10,10 +10,11 @@ from mortise_compiler.schemas.syntax.context import Context
 from mortise_compiler.schemas.syntax.numbers import listed_units
 from mortise_compiler.schemas.syntax.selections import selection
 from mortise_compiler.schemas.syntax.sequences import Slot, by_states, in_order
+from mortise_compiler.schemas.syntax.shuffles import PARAMETER_BITS
 from mortise_grammar.regular import expressions as rx
 
-# A parametric rule has 64 bits in which to note the values used.
-MAX_UNIQUE_VALUES = 64
+# A parametric rule notes each value that has been used in one bit.
+MAX_UNIQUE_VALUES = PARAMETER_BITS
 _MAX_QUOTAS = 4
 
 # The items so far, and how many of them count towards each quota. Each stops where more makes no difference.
@@ -57,14 +58,11 @@ def _positional(shape: Array, context: Context) -> rx.Expr:
 def _distinct(shape: Array, context: Context) -> rx.Expr | None:
     values: list[Scalar] = []
     for item in context.solver.shapes(shape.rest):
-        if isinstance(item, Constants) and not item.checked:
+        if item.checked:
+            return None
+        if isinstance(item, Constants):
             values += item.values.values()
-        elif (
-            isinstance(item, Number)
-            and item.integer
-            and not item.checked
-            and (units := listed_units(item, MAX_UNIQUE_VALUES))
-        ):
+        elif isinstance(item, Number) and item.integer and (units := listed_units(item, MAX_UNIQUE_VALUES)):
             values += units
         else:
             return None

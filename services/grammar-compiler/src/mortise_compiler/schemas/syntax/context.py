@@ -1,3 +1,5 @@
+"""The part of the grammar's builder that the writers of arrays and objects see."""
+
 from typing import Protocol
 
 from mortise_compiler.schemas.logic.formulas import Source

@@ -15,9 +15,10 @@ from mortise_grammar.validation.document import SchemaError
 
 
 class Members(ABC):
-    def __init__(self, context: Context, separator: rx.Expr) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
-        self.separator = separator
+        self._style = context.style
+        self.separator = context.style.comma
 
     @abstractmethod
     def _pair(self, keys: rx.Expr, value: rx.Expr) -> rx.Expr: ...
@@ -31,18 +32,15 @@ class Members(ABC):
 
 
 class JsonMembers(Members):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context, context.style.comma)
-
     def _pair(self, keys: rx.Expr, value: rx.Expr) -> rx.Expr:
-        return rx.concat(self._context.style.string(keys), self._context.style.colon, value)
+        return rx.concat(self._style.string(keys), self._style.colon, value)
 
 
 class BareMembers(Members):
     """Members whose keys have no quotes, and end at a `sign`: Python's `=`, or Gemma's `:`."""
 
     def __init__(self, context: Context, sign: str, closer: str) -> None:
-        super().__init__(context, context.style.comma)
+        super().__init__(context)
         self._sign = sign
         self._closer = closer
 
@@ -61,10 +59,10 @@ class BareMembers(Members):
 
 class TagMembers(Members):
     def __init__(self, context: Context, raw_keys: frozenset[str]) -> None:
-        self._style = context.style
+        super().__init__(context)
         self._notation = context.style.notation
         self._raw_keys = raw_keys
-        super().__init__(context, self._style.tagged(self._notation.separator))
+        self.separator = self._style.tagged(self._notation.separator)
 
     def member(self, key: str, term: Term) -> rx.Expr:
         if any(end in key for end in (self._notation.after_key, *self._notation.after_other_keys)):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
+from mortise_compiler.schemas.syntax.shuffles import once_each
 from mortise_grammar.regular import expressions as rx
 from mortise_grammar.regular.symbols import Arrangement
 
@@ -25,10 +26,7 @@ class Selection(Arrangement):
     def lark_rules(self, name: str, write: Callable[[rx.Expr], str]) -> str:
         """Writes rules whose parameter has a bit for each option that has been used."""
         separator = write(self.separator)
-        picks = (
-            f"{write(option)} {name}_more::set_bit({bit}) %if bit_clear({bit})"
-            for bit, option in enumerate(self.options)
-        )
+        picks = once_each(name, map(write, self.options))
         return (
             f"{name}: {name}_pick::0x0\n"
             f"{name}_pick::_: {' | '.join(picks)}\n"

@@ -36,8 +36,8 @@ def by_states(
 ) -> rx.Expr | None:
     """Returns the sequences that a small state machine writes, which is how members are counted.
 
-    For counting. A move writes a member, or skips one if it is `EMPTY`. No state is entered again once it is left. None
-    if there are too many states.
+    A move writes a member, or skips one if it is `EMPTY`. No state may be entered again once it is left. The result is
+    None if there are too many states.
     """
     states, graph = [(start, 0)], {}
     for state, distance in states:

@@ -90,11 +90,8 @@ class Shuffle(Arrangement):
             f"{write(one)} {name}_more::incr({position}) %if eq({position}, {at})"
             for at, one in enumerate(self.ordered)
         ]
-        due += (f"{write(one)} {name}_more::set_bit({bit}) %if bit_clear({bit})" for bit, one in enumerate(self.needed))
-        extra = [
-            f"{write(one)} {name}_more::set_bit({bit}) %if bit_clear({bit})"
-            for bit, one in enumerate(self.optional, needed)
-        ]
+        once = once_each(name, map(write, (*self.needed, *self.optional)))
+        due, extra = due + once[:needed], once[needed:]
         room = f"lt({count}, {self.high})" if self.high else ""
         picks, goes_on, lines = [], [], []
         if due:
@@ -152,6 +149,11 @@ def shuffle(
     if not most:
         optional, repeatable, high = (), rx.NOTHING, None
     return Shuffle(False, 1, inf, True, ordered, needed, optional, repeatable, separator, low, high, late)
+
+
+def once_each(name: str, members: Iterable[str]) -> list[str]:
+    """Returns an option of a rule for each member, which takes the member's bit and goes on with `name`_more."""
+    return [f"{member} {name}_more::set_bit({bit}) %if bit_clear({bit})" for bit, member in enumerate(members)]
 
 
 def counter_bits(ordered: int, low: int, high: int | None) -> int:
