@@ -24,5 +24,5 @@ def checked_budget(
         raise ContextLengthError(message, "prompt_tokens")
     for name, tokens in [("prompt_tokens", prompt), ("generated_tokens", generated), ("logit_bias", biased)]:
         if (highest := max(tokens, default=0)) >= vocab_size:
-            raise InvalidRequestError(f"{name} has the token {highest}, but the model's end at {vocab_size - 1}", name)
+            raise InvalidRequestError(f"{name} has the token {highest}, but the last token is {vocab_size - 1}", name)
     return min(max_tokens, room)

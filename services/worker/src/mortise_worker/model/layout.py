@@ -42,7 +42,7 @@ _FAMILIES = {
 
 
 def features_of(architecture: "Architecture") -> list[Feature] | None:
-    """Returns None for a family that `Layout` cannot describe."""
+    """Returns what the model's layers compute, or None for a family that `Layout` cannot describe."""
     if (features := _FAMILIES.get(architecture.config.model_type)) is None:
         return None
     return [*features, _activation(architecture.config.get_text_config())]
@@ -133,11 +133,8 @@ class Layout:
     @classmethod
     def of(cls, architecture: "Architecture") -> Self:
         """Reads the layout off transformers' own model, which knows how the families differ."""
-        whole, config, calls = (
-            architecture.empty_model(),
-            architecture.config.get_text_config(),
-            architecture.survey.calls,
-        )
+        whole = architecture.empty_model()
+        config, calls = architecture.config.get_text_config(), architecture.survey.calls
         model, features = whole.get_decoder(), features_of(architecture) or []
         path = next(name for name, module in whole.named_modules() if module is model)
         unused = {name: Weight(name, tuple(empty.shape)) for name, empty in model.named_parameters(prefix=path)}
@@ -171,7 +168,7 @@ class Layout:
             local_rotary=local[0] if local else None,
             activation=_activation(config),
             experts_per_token=option(EXPERTS, config, "num_experts_per_tok", 0),
-            norm_offset=float(OFFSET_NORM in features),
+            norm_offset=1.0 if OFFSET_NORM in features else 0.0,
             embedding_scale=getattr(
                 model.embed_tokens, "scalar_embed_scale", getattr(model, "embedding_multiplier", 1)
             ),

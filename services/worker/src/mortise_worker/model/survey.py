@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 
 SURVEY = "mortise_survey"
+# A matrix may be packed, as the model only multiplies by it. A table is an embedding that is only looked up.
+Role = Literal["matrix", "table", "other"]
 _HONOURED_OPTIONS = {"scaling", "sliding_window", "softcap", "s_aux"}
 # Models pass these on to every attention function, and in inference none of them changes the result.
 _IRRELEVANT_OPTIONS = {
@@ -48,8 +50,7 @@ class AttentionCall:
 class WeightUse(NamedTuple):
     # With no memory behind it. A tied weight is the same object in each of its uses.
     empty: Tensor
-    # A matrix may be packed, as the model only multiplies by it. A table is an embedding that is only looked up.
-    role: Literal["matrix", "table", "other"]
+    role: Role
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Survey:
     needed: frozenset[str]
     # The paths of the linear layers that may be packed, as the model only ever calls them.
     linears: frozenset[str]
-    # Those of the needed modules.
+    # The weights of the needed modules.
     weights: list[WeightUse]
 
     @classmethod
@@ -85,12 +86,10 @@ class Survey:
         packed = frozenset(path for path in needed.keys() & linears.keys() if not linears[path].was_read)
         weights = []
         for path, module in needed.items():
+            role: Role = "table" if type(module) is nn.Embedding else "other"
             if path in packed or is_experts(module):
-                weights += [WeightUse(weight, "matrix") for weight in empty[path]]
-            else:
-                weights += [
-                    WeightUse(weight, "table" if type(module) is nn.Embedding else "other") for weight in empty[path]
-                ]
+                role = "matrix"
+            weights += [WeightUse(weight, role) for weight in empty[path]]
         return cls(calls, frozenset(needed), packed, weights)
 
 

@@ -67,10 +67,8 @@ class ReferenceRunner:
 
     @torch.inference_mode()
     def step(self, chunks: Sequence[Chunk], wanted: Mask | None = None) -> NDArray[np.float32]:
-        tokens = torch.tensor([[token for chunk in chunks for token in chunk.tokens]], device=self._device)
-        positions = torch.tensor(
-            [[at for chunk in chunks for at in range(chunk.start, chunk.end)]], device=self._device
-        )
+        tokens = [token for chunk in chunks for token in chunk.tokens]
+        positions = [at for chunk in chunks for at in range(chunk.start, chunk.end)]
         ends = accumulate(len(chunk.tokens) for chunk in chunks)
         rows = [row for chunk, end in zip(chunks, ends, strict=True) for row in range(end - chunk.outputs, end)]
         paged = PagedStep(chunks, self._device, self._share_prefixes)
@@ -81,8 +79,8 @@ class ReferenceRunner:
             adapted(self._model, chunks, self._device),
         ):
             logits = self._model(
-                input_ids=tokens,
-                position_ids=positions,
+                input_ids=torch.tensor([tokens], device=self._device),
+                position_ids=torch.tensor([positions], device=self._device),
                 use_cache=False,
                 logits_to_keep=torch.tensor(rows, dtype=torch.long, device=self._device),
             ).logits
