@@ -75,9 +75,8 @@ def markers(root: nodes.Node) -> set[str]:
 
 
 def _branches(root: nodes.Node) -> dict[Branch.Kind.ValueType, nodes.Node]:
-    calls, answer, other = (
-        (root.calls, root.answer, root.other) if isinstance(root, nodes.Reply) else (None, root, None)
-    )
+    parts = (root.calls, root.answer, root.other) if isinstance(root, nodes.Reply) else (None, root, None)
+    calls, answer, other = parts
     if answer and markers(answer):
         # The search for an ending works on bytes, and cannot follow a control token.
         answer, other = None, nodes.either(*filter(None, (answer, other)))
@@ -158,15 +157,14 @@ class _Lowering:
         return rx.concat(*map(self._visit, heads, texts))
 
     def _leaf(self, node: nodes.Leaf, then: str = "") -> Expr:
-        if (node.origin, then) not in self._by_origin:
+        key = node.origin, then
+        if key not in self._by_origin:
             number = len(self._by_origin)
-            leaf = (
-                self._json(node, f"j{number}_")
-                if isinstance(node, nodes.Json)
-                else self._text(node, then, f"g{number}")
-            )
-            self._by_origin[node.origin, then] = leaf
-        return self._by_origin[node.origin, then]
+            if isinstance(node, nodes.Json):
+                self._by_origin[key] = self._json(node, f"j{number}_")
+            else:
+                self._by_origin[key] = self._text(node, then, f"g{number}")
+        return self._by_origin[key]
 
     def _json(self, node: nodes.Json, prefix: str) -> Expr:
         options = self._constraint
