@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer
 
 from mortise_common.errors import ModelNotFoundError, UnsupportedModelError
@@ -126,3 +127,10 @@ def test_what_is_missing_is_said_in_one_line(tmp_path, files, error, message):
 def test_a_template_that_is_no_text_is_refused(read):
     with pytest.raises(UnsupportedModelError, match=r"chat_template in chat_template\.json"):
         read({"chat_template.json": {"chat_template": [{"name": "default"}]}})
+
+
+def test_a_tokenizer_that_grammars_cannot_use_is_refused_with_the_models_name(tmp_path):
+    tokenizer = Tokenizer(models.WordPiece({"[UNK]": 0, "a": 1}))
+    folder = write(tmp_path, {"config.json": {"eos_token_id": 0}, "tokenizer.json": tokenizer.to_str()})
+    with pytest.raises(UnsupportedModelError, match=f"cannot use the tokenizer of {folder}: .* neither byte-level"):
+        read_tokens(ModelFiles(folder))
