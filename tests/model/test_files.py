@@ -3,13 +3,13 @@
 import json
 
 import pytest
+from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer
 
 from mortise_common.errors import ModelNotFoundError, UnsupportedModelError
-from mortise_model.files import ModelFiles
+from mortise_model.files import ModelFiles, open_files
 from mortise_model.templates import join_templates
-from mortise_model.tokens import Tokens
-from mortise_sidecar.model import open_files, read_tokens
+from mortise_model.tokens import Tokens, read_tokens
 from tests.gateway.formats.support import TOOL_ROUND, WEATHER, describe, prompt_text
 from tests.gateway.messages import text_message
 from tests.support.tokenizers import byte_tokenizer
@@ -127,3 +127,10 @@ def test_what_is_missing_is_said_in_one_line(tmp_path, files, error, message):
 def test_a_template_that_is_no_text_is_refused(read):
     with pytest.raises(UnsupportedModelError, match=r"chat_template in chat_template\.json"):
         read({"chat_template.json": {"chat_template": [{"name": "default"}]}})
+
+
+def test_a_tokenizer_that_grammars_cannot_use_is_refused_with_the_models_name(tmp_path):
+    tokenizer = Tokenizer(models.WordPiece({"[UNK]": 0, "a": 1}))
+    folder = write(tmp_path, {"config.json": {"eos_token_id": 0}, "tokenizer.json": tokenizer.to_str()})
+    with pytest.raises(UnsupportedModelError, match=f"cannot use the tokenizer of {folder}: .* neither byte-level"):
+        read_tokens(ModelFiles(folder))
