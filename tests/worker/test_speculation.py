@@ -3,11 +3,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mortise_grammar.index import START
+from mortise_grammar.matchers import GrammarError
+from mortise_grammar.spellings import Spellings
+from mortise_worker.engine.habits import Habits
+from mortise_worker.engine.prompt_lookup import PromptLookup
 from mortise_worker.engine.request import Sampling
-from mortise_worker.engine.speculation import PromptLookup
+from mortise_worker.engine.speculation import Drafter
 from tests.worker.cuda.support import Pattern, submit
 from tests.worker.support import END, Rig, random_tokens
+
+TIERS = pytest.mark.parametrize("tier", ["fsm", "cfg"])
+
+
+def drafter(tokens, matcher=None, habits=None):
+    return Drafter(tokens, matcher, habits or Habits(), watched=False)
+
+
+def drafted(vocabulary, draft):
+    return [vocabulary.spellings.join(run).decode() for run in draft]
 
 
 @pytest.mark.parametrize(
@@ -15,14 +28,30 @@ from tests.worker.support import END, Rig, random_tokens
     [
         ([1], []),
         ([1, 2, 3], []),
-        ([1, 2, 3, 4, 5, 6, 1], [2, 3, 4]),
-        ([1, 2, 7, 2, 8, 1, 2], [7, 2, 8, 1, 2]),  # the longest match
-        ([1, 7, 1, 8, 9, 5, 1], [8, 9, 5]),  # the latest one
+        ([1, 2, 3, 4, 5, 6, 1], [2, 3, 4, 5, 6]),  # ends where the chance of all of it has become small
+        ([1, 2, 7, 2, 8, 1, 2], [7, 2, 8, 1, 2, 7, 2]),  # the longest match, and round the loop again
+        ([1, 7, 1, 8, 9, 5, 6, 1], [8, 9, 5, 6, 1]),  # the latest one
         ([256, 0, 5, 1], []),  # its bytes are found, but across two tokens
     ],
 )
-def test_the_guess(tokens, expected):
-    assert PromptLookup(tokens, ()).guess(8) == expected
+def test_the_draft_of_a_free_reply(tokens, expected):
+    assert drafter(tokens).draft(8, 8) == [[token] for token in expected]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "written", "expected"),
+    [
+        ([b" Rotter", b"dam"], [b"Rot"], [b"ter"]),
+        ([b" Rotter", b"dam"], [b"Rot", b"ter"], [b"dam"]),
+        ([" Łó".encode(), "dź".encode()], ["Ł".encode()], ["ó".encode()]),
+        ([b" car", b"Rotter"], [b"Rot"], []),  # not at a word's start
+        ([b"Rot", b"dam", b" Rotter"], [b"Rot"], [b"dam"]),  # the same tokens come before the same text
+    ],
+)
+def test_a_word_is_found_though_the_reply_cuts_it_into_other_tokens(prompt, written, expected):
+    pieces = sorted({*prompt, *written, *expected, b'"'})
+    lookup = PromptLookup([pieces.index(piece) for piece in (*prompt, b'"', *written)], Spellings(pieces, []))
+    assert [pieces[match.token] for match in lookup.matches()][:1] == expected
 
 
 def favouring(tokens, **fields):
@@ -72,25 +101,69 @@ def test_drafts_change_no_token_and_no_logprob(tiny, grammars, temperature, max_
     assert replies(draft_tokens=8) == replies(draft_tokens=0)
 
 
-def test_a_guess_comes_from_the_latest_match_that_the_grammar_allows():
-    assert PromptLookup([1, 2, 1, 3, 1], ()).guess(1, np.array([0b0100], np.uint32)) == [2]
-
-
-def test_a_guess_goes_on_through_forced_text(tiny):
+@TIERS
+def test_a_guess_comes_from_the_latest_match_that_the_grammar_allows(tiny, tier):
     vocabulary = tiny.vocabulary
-    index, tokens = Pattern(vocabulary, "[,;]key=[ab][ab]").index, vocabulary.encode("x;y=a x")
-    draft = PromptLookup(tokens, vocabulary.token_bytes).draft_within(index, START, 8, 8)
-    assert draft == [vocabulary.encode(";key="), vocabulary.encode("a")]
+    draft = drafter(vocabulary.encode("xaxqx"), Pattern(vocabulary, "[ab]").matcher(tier)).draft(1, 1)
+    assert drafted(vocabulary, draft) == ["a"]
 
 
-def test_spaces_are_not_guessed_over_and_over(tiny):
+@TIERS
+def test_a_guess_goes_on_through_forced_text_and_leaves_the_reply_where_it_was(tiny, tier):
     vocabulary = tiny.vocabulary
-    index, tokens = Pattern(vocabulary, " {0,20}x").index, vocabulary.encode("   y")
-    assert PromptLookup(tokens, vocabulary.token_bytes).draft_within(index, START, 50, 0) == [vocabulary.encode(" ")]
+    matcher = Pattern(vocabulary, "[,;]key=[ab][ab]").matcher(tier)
+    before = matcher.mask().copy()
+    assert drafted(vocabulary, drafter(vocabulary.encode("x;y=a x"), matcher).draft(8, 8)) == [";key=", "a"]
+    assert np.array_equal(matcher.mask(), before)
+    matcher.advance(vocabulary.encode(","))
+
+
+@TIERS
+def test_spaces_are_not_guessed_over_and_over(tiny, tier):
+    vocabulary = tiny.vocabulary
+    draft = drafter(vocabulary.encode("   y,"), Pattern(vocabulary, " {0,20}x").matcher(tier)).draft(50, 0)
+    assert drafted(vocabulary, draft) == [" "]
+
+
+@TIERS
+def test_the_value_of_an_example_is_not_guessed(tiny, tier):
+    vocabulary = tiny.vocabulary
+    draft = drafter(vocabulary.encode("age:7 "), Pattern(vocabulary, "age:[0-9]").matcher(tier)).draft(8, 8)
+    assert drafted(vocabulary, draft) == ["age:"]
+
+
+def test_what_the_model_usually_chooses_is_drafted_for_that_index_alone(tiny):
+    first, second = (Pattern(tiny.vocabulary, "[ab]-[ab]-[ab]-[ab]") for _ in range(2))
+    rig = Rig(tiny, draft_tokens=8)
+
+    def steps(pattern, letter):
+        rig.steps.clear()
+        sampling = favouring(tiny.vocabulary.encode(letter))
+        reply = submit(rig.engine, [1], 20, pattern.matcher("fsm"), sampling=sampling)
+        rig.drain()
+        assert rig.text(reply) == "-".join(letter * 4)
+        return len(rig.steps)
+
+    unknown = steps(first, "a")
+    assert steps(first, "a") == 1 < unknown
+    assert steps(second, "a") == unknown
+    changing = [steps(first, "b") for _ in range(6)]
+    assert changing[0] == 4 > changing[-1]
+
+
+def test_a_limit_that_only_a_draft_meets_does_not_end_the_reply(tiny, monkeypatch):
+    def fail(*_):
+        raise GrammarError("too slow")
+
+    matcher = Pattern(tiny.vocabulary, "key=[ab]").matcher("cfg")
+    ahead = matcher.fork()
+    monkeypatch.setattr(ahead, "advance", fail)
+    monkeypatch.setattr(matcher, "fork", lambda: ahead)
+    assert drafted(tiny.vocabulary, drafter([1], matcher).draft(8, 8)) == ["key="]
 
 
 @pytest.mark.parametrize("watch", [False, True])
-@pytest.mark.parametrize("tier", ["fsm", "cfg"])
+@TIERS
 def test_a_full_batch_drafts_layout_and_changes_no_reply(tiny, tier, watch):
     pattern = Pattern(tiny.vocabulary, '"one": ?[ab], ?"two": ?[ab], ?"three": ?[ab], ?"four": ?[ab]')
 
@@ -105,5 +178,4 @@ def test_a_full_batch_drafts_layout_and_changes_no_reply(tiny, tier, watch):
     (drafted, steps, rows), (plain, plain_steps, plain_rows) = run(draft_tokens=2), run(draft_tokens=0)
     assert drafted == plain
     assert steps <= 0.7 * plain_steps
-    if tier == "fsm":  # an index tells what is forced after a guess, and that needs no logits
-        assert rows == plain_rows
+    assert rows == plain_rows  # what is forced after a guess needs no logits

@@ -1,6 +1,7 @@
 """The grammar-text tier: llguidance, with its silent failures turned into errors."""
 
 from collections.abc import Iterable
+from copy import copy
 from functools import reduce
 from operator import or_
 from os.path import commonprefix
@@ -97,6 +98,12 @@ class CfgCursor:
         self._allowance = Allowance()
         # Its last mask may have cost more than a mask earns, so the next is to be timed by itself.
         self._was_slow = False
+
+    def fork(self) -> "CfgCursor":
+        other = copy(self)
+        other._parsers = [parser.deep_copy() for parser in self._parsers]
+        other._allowance = Allowance()
+        return other
 
     def mask(self) -> Mask:
         if self._mask is None:

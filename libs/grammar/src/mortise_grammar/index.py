@@ -162,9 +162,12 @@ class FsmIndex:
 class FsmCursor:
     """One reply's place in an index."""
 
-    def __init__(self, index: FsmIndex) -> None:
+    def __init__(self, index: FsmIndex, state: int = START) -> None:
         self.index = index
-        self.state = START
+        self.state = state
+
+    def fork(self) -> "FsmCursor":
+        return FsmCursor(self.index, self.state)
 
     def mask(self) -> Mask:
         return self.index.mask(self.state)

@@ -9,20 +9,22 @@ from mortise_grammar.cfg import CfgCursor, GrammarError
 from mortise_grammar.closing import Closer
 from mortise_grammar.index import FsmCursor, FsmIndex
 from mortise_grammar.refusals import may_cut_a_value
-from mortise_grammar.spellings import Mask
+from mortise_grammar.spellings import Mask, Spellings
 from mortise_grammar.vocabulary import Vocabulary
 from mortise_proto.v2.grammar_pb2 import GrammarText
 
-__all__ = ["GrammarError", "Matcher", "create_matcher"]
+__all__ = ["Cursor", "GrammarError", "Matcher", "create_matcher"]
+
+Cursor = CfgCursor | FsmCursor
 
 
 class Matcher:
-    def __init__(self, cursor: CfgCursor | FsmCursor, closer: Closer | None, token_bytes: Sequence[bytes]) -> None:
+    def __init__(self, cursor: Cursor, closer: Closer | None, spellings: Spellings) -> None:
         self.tier: Literal["cfg", "fsm"] = "fsm" if isinstance(cursor, FsmCursor) else "cfg"
         self._cursor = cursor
         self._closer = closer
         self._count = 0
-        self.token_bytes = token_bytes
+        self.spellings = spellings
         self._latest: list[int] = []
 
     @property
@@ -36,6 +38,10 @@ class Matcher:
         It may be shared: do not write to it.
         """
         return self._cursor.mask()
+
+    def fork(self) -> Cursor:
+        """Returns a cursor at the same place, which may go ahead without changing the reply."""
+        return self._cursor.fork()
 
     @staticmethod
     def prepare_masks(matchers: Iterable["Matcher"], executor: LLExecutor) -> None:
@@ -59,8 +65,7 @@ class Matcher:
 
     def may_cut_a_value(self, forced: Sequence[int]) -> bool:
         """Tells whether these forced tokens, or the end if there are none, may cut short what the model chose."""
-        written, following = (b"".join(self.token_bytes[one] for one in run) for run in (self._latest, forced[:1]))
-        return may_cut_a_value(written, following)
+        return may_cut_a_value(self.spellings.join(self._latest), self.spellings.join(forced[:1]))
 
     @property
     def finished(self) -> bool:
@@ -81,4 +86,4 @@ def create_matcher(
     vocabulary: Vocabulary, text: GrammarText, index: FsmIndex | None = None, close_within: int | None = None
 ) -> Matcher:
     closer = None if close_within is None else Closer(vocabulary, text, close_within)
-    return Matcher(FsmCursor(index) if index else CfgCursor(vocabulary, text), closer, vocabulary.token_bytes)
+    return Matcher(FsmCursor(index) if index else CfgCursor(vocabulary, text), closer, vocabulary.spellings)

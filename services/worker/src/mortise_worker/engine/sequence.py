@@ -10,8 +10,9 @@ from mortise_grammar.matchers import Matcher
 from mortise_grammar.vocabulary import TokenSet
 from mortise_model.reply import Reply, Token
 from mortise_worker.engine.chunks import common_length
+from mortise_worker.engine.habits import Habits
 from mortise_worker.engine.request import Request, Update
-from mortise_worker.engine.speculation import Draft, PromptLookup
+from mortise_worker.engine.speculation import Draft, Drafter
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,12 @@ class Sequence:
     """A reply that is being generated. Any thread may create it, but once it is submitted it is the step loop's."""
 
     def __init__(
-        self, request: Request, token_set: TokenSet, matcher: Matcher | None, deliver: Callable[[Update], None]
+        self,
+        request: Request,
+        token_set: TokenSet,
+        matcher: Matcher | None,
+        deliver: Callable[[Update], None],
+        habits: Habits | None = None,
     ) -> None:
         self.request = request
         self.matcher = matcher
@@ -57,7 +63,7 @@ class Sequence:
         self._context = contextvars.copy_context()
         self._deliver = deliver
         self._has_ended = False
-        self._lookup = PromptLookup(self.tokens, matcher.token_bytes if matcher else (), request.watch)
+        self._drafter = Drafter(self.tokens, matcher, habits or Habits(), request.watch)
         self._reply.add_forced()
         self.update_mask()
 
@@ -65,23 +71,13 @@ class Sequence:
     def done(self) -> bool:
         return self.cancelled or self._reply.finish is not None or self.error is not None
 
-    def speculate(self, most: int, most_unsure: int) -> Draft:
-        """Drafts the next tokens: `most` of those that are forced or layout, or `most_unsure` with other guesses."""
-        if (most := min(most, self._reply.budget - 1)) <= 0:
-            return []
-        if self.matcher and (place := self.matcher.fsm_state):
-            return self._lookup.draft_within(*place, most, most_unsure)
-        if self._reply.forced:
-            return [self._reply.forced[:most]]
+    def speculate(self, most: int, spare: int) -> Draft:
+        """Drafts up to `most` tokens that are nearly sure, or up to the step's `spare` ones with other guesses."""
         try:
-            self.update_mask()  # a device's sampler leaves it until the step is under way
+            return self._drafter.draft(min(most, self._reply.budget - 1), spare)
         except Exception as error:
             self.fail(error)
             return []
-        guesses = self._lookup.guess(min(most, most_unsure), self.allowed) if most_unsure > 0 else []
-        if self.matcher and not guesses:
-            guesses = self._lookup.guess_layout(self.allowed)
-        return [[token] for token in guesses]
 
     def upcoming(self, stand_in: int) -> list[int]:
         """Returns the tokens that `accept` will add first, or none if they are the reply's last.
@@ -102,6 +98,7 @@ class Sequence:
             # Forced tokens waited for this row of logits only to show whether the model would have gone on otherwise.
             self._reply.weigh(token.refusal)
         else:
+            self._drafter.note(self.allowed, token.id)
             self._reply.add(token)
         self._reply.add_forced()
         self.forcing_rate += _LATEST_SHARE * ((len(self.tokens) > length) - self.forcing_rate)

@@ -1,33 +1,53 @@
-"""Speculative decoding by prompt lookup: a reply's next tokens are guessed from where its last few came before.
+"""Speculative decoding: drafts a reply's next tokens, so that one step can confirm several.
 
-A guess only saves steps. Every token is still sampled from the model's own logits, and compared with it afterwards.
-JSON's layout is so seldom guessed wrong that it is worth drafting in a full batch, where other guesses are not.
+A draft only saves steps. Every token is still sampled from the model's own logits, and compared with it afterwards.
+A draft follows the grammar, and goes on through what it forces. Each guess in it has a rough chance of being right, and
+it ends where the chance of them all is no longer worth a token's arithmetic.
 """
 
 import re
-from array import array
-from collections.abc import Iterator, Sequence
-from itertools import cycle, islice
+from collections.abc import Iterator
+from contextlib import suppress
+from time import thread_time
+from typing import NamedTuple
 
 import numpy as np
 
-from mortise_grammar.index import DEAD, FsmIndex
+from mortise_grammar.index import FsmCursor
+from mortise_grammar.matchers import Cursor, GrammarError, Matcher
 from mortise_grammar.refusals import may_cut_a_value
+from mortise_grammar.spellings import Spellings
 from mortise_model.reply import allows
 from mortise_worker.engine.chunks import Chunk, Mask
+from mortise_worker.engine.habits import Guess, Habits
+from mortise_worker.engine.prompt_lookup import PromptLookup
 
 # Runs of tokens. Logits are needed after the last token of each, and the grammar forces the others.
 Draft = list[list[int]]
 
-# The length of the match, and the most tokens guessed on the strength of it.
-_TRUST = [(3, 15), (2, 5), (1, 3)]
-# The latest match may go on with a token that the grammar does not allow here.
-_MOST_MATCHES = 8
-_TOKEN_BYTES = array("I").itemsize
+# The chance of a guess from the prompt, by the length of its match.
+_MATCH_CHANCES = {1: 0.45, 2: 0.65, 3: 0.85}
+_LAYOUT_CHANCE = 0.95
+# A key's earlier value, such as the one in an example, is seldom its next one.
+_NEW_VALUE_CHANCE = 0.15
+# The least chance that is worth a token which the step has to spare, and one which makes the step longer.
+_WORTH_A_SPARE_TOKEN = 0.17
+_WORTH_ANY_TOKEN = 0.88
+# The whole batch waits for a draft, and an ambiguous grammar's masks are slow.
+_MOST_SECONDS = 0.02
+
 # What stands between a key and its value, or a string and the next key.
 _LAYOUT = re.compile(rb'"[:,]?\s*"?|\s+"?')
+_COMMON_LAYOUT = (b'":', b' "')
+_BEFORE_A_VALUE = re.compile(rb':\s*"?\Z')
 # How far back the model's layout is looked for, in tokens.
 _LAYOUT_MEMORY = 32
+
+
+class _Run(NamedTuple):
+    tokens: list[int]
+    chance: float
+    is_forced: bool = False
 
 
 def with_draft(chunk: Chunk, draft: Draft) -> list[Chunk]:
@@ -42,80 +62,95 @@ def with_draft(chunk: Chunk, draft: Draft) -> list[Chunk]:
     return chunks
 
 
-class PromptLookup:
+class Drafter:
     """Drafts for one reply. `tokens` is the prompt and the reply so far, a list that its owner only adds to."""
 
-    def __init__(self, tokens: list[int], token_bytes: Sequence[bytes], watched: bool = False) -> None:
+    def __init__(self, tokens: list[int], matcher: Matcher | None, habits: Habits, watched: bool) -> None:
         self._tokens = tokens
-        self._token_bytes = token_bytes
+        self._matcher = matcher
+        self._habits = habits
         self._watched = watched
-        # The tokens as bytes, for their fast search.
-        self._history = bytearray()
+        self._lookup = PromptLookup(tokens, matcher.spellings if matcher else None)
 
-    def guess(self, most: int, allowed: Mask | None = None, guessed: Sequence[int] = ()) -> list[int]:
-        """Guesses what follows the tokens and those already `guessed`."""
-        tokens = self._tokens
-        self._history += array("I", tokens[len(self._history) // _TOKEN_BYTES :])
-        for length, trusted in _TRUST:
-            for start in islice(self._after([*tokens[-length:], *guessed][-length:]), _MOST_MATCHES):
-                if allowed is None or allows(allowed, tokens[start]):
-                    # A match close behind means a loop, which is followed round again.
-                    return list(islice(cycle(tokens[start : start + trusted]), min(most, trusted)))
-        return []
-
-    def guess_layout(self, allowed: Mask, guessed: Sequence[int] = ()) -> list[int]:
-        """Guesses the next token if it is layout: the one that the lookup finds, or else the latest that is allowed."""
-        if 2 * np.count_nonzero(allowed) > len(allowed):
-            return []  # free text, which may end at any token
-        likely = self.guess(1, allowed, guessed) or reversed(self._tokens[-_LAYOUT_MEMORY:])
-        # Spaces that follow spaces would be guessed for as long as the grammar takes them.
-        after_space = self._spelling((guessed or self._tokens)[-1]).isspace()
-        for token in likely:
-            spelling = self._spelling(token)
-            if _LAYOUT.fullmatch(spelling) and not (after_space and spelling.isspace()) and allows(allowed, token):
-                return [token]
-        return []
-
-    def draft_within(self, index: FsmIndex, state: int, most: int, most_unsure: int) -> Draft:
-        """Drafts only what the grammar allows, and goes on through what it forces.
-
-        In JSON that carries a draft from the space after a comma, which is the model's choice, over the next key. A
-        draft that holds a guess at anything but layout has at most `most_unsure` tokens.
-        """
+    def draft(self, most: int, spare: int) -> Draft:
+        """Drafts up to `most` tokens, or only up to the `spare` ones once it is no longer nearly sure of them."""
         draft: Draft = []
-        tokens: list[int] = []
-        after_forced = False
-        while len(tokens) < most:
-            run = forced = index.forced(state)
-            if not forced and not (run := self.guess_layout(allowed := index.mask(state), tokens)):
-                most = max(len(tokens), min(most, most_unsure))
-                run = self.guess(1, allowed, tokens) if len(tokens) < most else []
-            run = run[: most - len(tokens)]
-            for token in run:
-                state = index.after(state, token)
-            if not run or state == DEAD:
+        drafted: list[int] = []
+        chance, was_forced = 1.0, False
+        for run in self._runs_within(self._matcher, drafted) if self._matcher else self._free_runs(drafted):
+            chance *= run.chance
+            room = most if chance >= _WORTH_ANY_TOKEN else min(most, spare)
+            if chance < _WORTH_A_SPARE_TOKEN or room <= len(drafted):
                 break
-            if forced and draft and (after_forced or not self._is_weighed(tokens, run)):
-                draft[-1] += run
+            fitting = run.tokens[: room - len(drafted)]
+            if run.is_forced and draft and (was_forced or not self._is_weighed(drafted, fitting)):
+                draft[-1] += fitting
             else:
-                draft.append(run)
-            tokens += run
-            after_forced = bool(forced)
+                draft.append(fitting)
+            drafted += fitting
+            if len(drafted) == room:
+                break
+            was_forced = run.is_forced
         return draft
 
-    def _spelling(self, token: int) -> bytes:
-        """Gives a token's bytes, or none for an id that the model has and the tokenizer does not."""
-        return self._token_bytes[token] if token < len(self._token_bytes) else b""
+    def note(self, allowed: Mask, token: int) -> None:
+        """Learns from the token that the model has chosen, before the grammar moves on."""
+        if self._matcher and (place := self._matcher.fsm_state) and not _is_free_text(allowed):
+            self._habits.note(*place, token)
 
-    def _is_weighed(self, guessed: list[int], forced: list[int]) -> bool:
-        """Whether the watch for refused tokens will want the logits before this forced run."""
-        written = b"".join(map(self._spelling, [*self._tokens[-1:], *guessed][-2:]))
-        return self._watched and may_cut_a_value(written, self._spelling(forced[0]))
+    def _free_runs(self, drafted: list[int]) -> Iterator[_Run]:
+        """Yields guesses for a reply that has no grammar. The caller adds each to `drafted`."""
+        while match := next(self._lookup.matches(drafted), None):
+            yield _Run([match.token], _MATCH_CHANCES[match.length])
 
-    def _after(self, ending: list[int]) -> Iterator[int]:
-        """Yields the positions that follow these tokens in the history, the latest first."""
-        wanted, end = array("I", ending).tobytes(), len(self._history) - _TOKEN_BYTES
-        while (found := self._history.rfind(wanted, 0, end)) >= 0:
-            if found % _TOKEN_BYTES == 0:
-                yield found // _TOKEN_BYTES + len(ending)
-            end = found + len(wanted) - 1
+    def _runs_within(self, matcher: Matcher, drafted: list[int]) -> Iterator[_Run]:
+        """Yields what the grammar forces, and a guess wherever it does not. The caller adds each to `drafted`."""
+        ahead, deadline = matcher.fork(), thread_time() + _MOST_SECONDS
+        # The reply itself may never come to a limit that a guess has met.
+        with suppress(GrammarError):
+            while thread_time() < deadline:
+                run = _Run(ahead.forced(), 1, is_forced=True)
+                if not run.tokens:
+                    guess = self._guess(ahead, matcher.spellings, drafted)
+                    if not guess or guess.token in matcher.spellings.end_tokens:
+                        return
+                    run = _Run([guess.token], guess.chance)
+                yield run
+                ahead.advance(run.tokens)
+
+    def _guess(self, ahead: Cursor, spellings: Spellings, drafted: list[int]) -> Guess | None:
+        """Guesses the model's choice: its habit here, or else its layout, or else what the prompt suggests."""
+        if isinstance(ahead, FsmCursor) and (habit := self._habits.usual(ahead.index, ahead.state)):
+            return habit
+        allowed, written = ahead.mask(), self._lookup.text_of([*self._tokens[-2:], *drafted][-2:])
+        match = next((match for match in self._lookup.matches(drafted) if allows(allowed, match.token)), None)
+        if not _is_free_text(allowed):
+            for token in [match.token] if match else self._likely_layout(spellings):
+                if allows(allowed, token) and _is_layout_after(written, spellings.of[token]):
+                    return Guess(token, _LAYOUT_CHANCE)
+        if not match:
+            return None
+        is_new_value = _BEFORE_A_VALUE.search(written)
+        return Guess(match.token, _NEW_VALUE_CHANCE if is_new_value else _MATCH_CHANCES[match.length])
+
+    def _likely_layout(self, spellings: Spellings) -> Iterator[int]:
+        yield from reversed(self._tokens[-_LAYOUT_MEMORY:])
+        for text in _COMMON_LAYOUT:
+            yield from spellings.cover(text)[:1]
+
+    def _is_weighed(self, drafted: list[int], forced: list[int]) -> bool:
+        """Tells whether the watch for refused tokens will want the logits before this forced run."""
+        written = self._lookup.text_of([*self._tokens[-1:], *drafted][-2:])
+        return self._watched and may_cut_a_value(written, self._lookup.text_of(forced[:1]))
+
+
+def _is_free_text(allowed: Mask) -> bool:
+    """Tells whether most tokens are allowed, as in a string, which may end at any of them."""
+    return 2 * np.count_nonzero(allowed) > len(allowed)
+
+
+def _is_layout_after(written: bytes, spelling: bytes) -> bool:
+    if spelling == b" ":
+        return written.endswith((b":", b","))
+    # Spaces that follow spaces would be guessed for as long as the grammar takes them.
+    return bool(_LAYOUT.fullmatch(spelling)) and not (spelling.isspace() and written[-1:].isspace())
