@@ -31,7 +31,7 @@ from mortise_gateway.prompts.prompter import Additions
 from mortise_grammar.constraint import Json
 from mortise_model.files import ModelFiles
 from mortise_model.servicer import describe
-from mortise_worker.loading import read_tokens
+from mortise_model.tokens import read_tokens
 
 SAMPLING = {"temperature": 0, "max_tokens": 400}
 # The tool prompt was tuned on the first tasks of each category, up to this share.

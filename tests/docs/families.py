@@ -10,7 +10,7 @@ from mortise_common.api.spec import ModelDeploymentSpec
 from mortise_gateway.prompts.model import Model
 from mortise_model.files import ModelFiles
 from mortise_model.servicer import describe
-from mortise_worker.loading import read_tokens
+from mortise_model.tokens import read_tokens
 from mortise_worker.model.architecture import Architecture
 from mortise_worker.model.refusals import OtherEngineError
 from tests.docs.manual import ROOT

@@ -10,8 +10,9 @@ from mortise_common.errors import NotEnoughMemoryError, UnsupportedModelError
 from mortise_gateway.prompts.model import Model
 from mortise_model.files import ModelFiles
 from mortise_model.servicer import describe
+from mortise_model.tokens import read_tokens
 from mortise_worker.engine.chunks import PAGE_TOKENS
-from mortise_worker.loading import ModelPlan, plan_model, read_tokens
+from mortise_worker.loading import ModelPlan, plan_model
 from mortise_worker.memory import format_size, with_working_memory
 from mortise_worker.model.architecture import open_model
 from mortise_worker.model.checkpoint import has_safetensors, stored_bytes

@@ -10,7 +10,7 @@ import torch
 from mortise_common.errors import NotEnoughMemoryError, StartupError, UnsupportedModelError
 from mortise_grammar.vocabulary import Vocabulary
 from mortise_model.files import ModelFiles, one_line
-from mortise_model.tokens import Tokens
+from mortise_model.tokens import Tokens, read_tokens
 from mortise_worker import host
 from mortise_worker.engine.chunks import PAGE_TOKENS, Adapter
 from mortise_worker.engine.core import Engine
@@ -85,16 +85,6 @@ def plan_model(files: ModelFiles, settings: ModelSettings) -> ModelPlan:
         )
     limits = _choose_limits(settings, context_length, device)
     return ModelPlan(architecture, settings, device, limits, _plan_runner(architecture, settings, limits, device))
-
-
-def read_tokens(files: ModelFiles, vocab_size: int | None) -> tuple[Tokens, Vocabulary]:
-    tokens = Tokens.read(files, vocab_size)
-    vocabulary = Vocabulary(tokens.definition, sorted(tokens.token_set.ends), tokens.size)
-    try:
-        _ = vocabulary.spellings  # it reads the tokenizer only when first used
-    except Exception as error:
-        raise UnsupportedModelError(f"cannot use the tokenizer of {files.source}: {one_line(error)}") from None
-    return tokens, vocabulary
 
 
 def load_model(settings: ModelSettings) -> LoadedModel:

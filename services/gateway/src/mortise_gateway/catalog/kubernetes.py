@@ -18,6 +18,7 @@ from mortise_common.api.spec import ModelDeployment, ModelDeploymentSpec
 from mortise_common.kubernetes import (
     MODEL_DEPLOYMENTS,
     MODEL_LABEL,
+    SECRETS,
     WAKE_ANNOTATION,
     KubernetesClient,
     KubernetesError,
@@ -29,7 +30,6 @@ from mortise_gateway.backends.deployment import Deployment, Outage
 log = logging.getLogger(__name__)
 
 ENDPOINT_SLICES = Resource("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
-_SECRETS = Resource("v1", "Secret", "secrets")
 _SELECTORS = {MODEL_DEPLOYMENTS: "", ENDPOINT_SLICES: MODEL_LABEL}
 _RELIST_SECONDS = 30
 _PAUSE_SECONDS = 1.0
@@ -68,7 +68,7 @@ class KubernetesDiscovery:
 
     async def secret(self, name: str, key: str, team: str = "") -> str:
         try:
-            found = await self._client.of_team(team).get(_SECRETS, name)
+            found = await self._client.of_team(team).get(SECRETS, name)
         except KubernetesError as error:
             causes = {403: "is not listed in the chart's gateway.upstreamSecrets", 404: "does not exist"}
             cause = causes.get(error.status or 0, f"cannot be read: {error}")

@@ -113,8 +113,7 @@ class Layout:
     key_heads: int
     head_size: int
     norm_epsilon: float
-    rotary_frequencies: list[float]
-    rotary_scale: float
+    rotary: Rotary
     # That of the layers with a window, where it is not the one above.
     local_rotary: Rotary | None = None
     activation: Feature = SILU
@@ -163,8 +162,7 @@ class Layout:
             key_heads=calls[0].key_heads,
             head_size=calls[0].head_size,
             norm_epsilon=config.rms_norm_eps,
-            rotary_frequencies=rotary.frequencies,
-            rotary_scale=rotary.scale,
+            rotary=rotary,
             local_rotary=local[0] if local else None,
             activation=_activation(config),
             experts_per_token=option(EXPERTS, config, "num_experts_per_tok", 0),

@@ -80,7 +80,7 @@ def _forward(weights: Weights, bucket: Bucket, inputs: Tensor, picked: Tensor, c
     layout, fields = weights.layout, bucket.fields(inputs)
     epsilon = layout.norm_epsilon
     angles = fields.positions[:, None] * weights.frequencies
-    turns = torch.cat([angles.cos(), angles.sin()], dim=1) * layout.rotary_scale
+    turns = torch.cat([angles.cos(), angles.sin()], dim=1) * layout.rotary.scale
     like_queries = hidden.new_empty(bucket.size, layout.heads, layout.head_size)
     attend = PagedAttention(like_queries, fields.tiles, fields.pages, bucket.tile_rows, bucket.splits)
 

@@ -43,7 +43,7 @@ class Weights:
         self.embedding = self._join(layout.embedding)
         self.head = Linear(self._join(layout.head) if layout.head else self.embedding, None)
         self.final_norm = self._join(layout.final_norm)
-        self.frequencies = torch.tensor(layout.rotary_frequencies, dtype=torch.float32, device=device)
+        self.frequencies = torch.tensor(layout.rotary.frequencies, dtype=torch.float32, device=device)
         self.layers = [self._layer(layer) for layer in layout.layers]
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mortise_worker.engine.chunks import PAGE_TOKENS, Chunk, Mask, pages_for
-from mortise_worker.model.layout import GELU, Layout, Projection, Rotary
+from mortise_worker.model.layout import GELU, Layout, Projection
 from mortise_worker.runners.native.packing import Bits, Linear, Packer, Reader, aligned
 
 _NO_WINDOW = 2**31 - 1
@@ -84,7 +84,7 @@ def _pack(layout: Layout, packer: Packer, bits: Bits) -> _Model:
     attentions = [layer.attention for layer in layout.layers]
     feed_forwards = [layer.feed_forward for layer in layout.layers]
     routers = [block.router for block in feed_forwards if block.router]
-    rotaries = [Rotary(layout.rotary_frequencies, layout.rotary_scale), *filter(None, [layout.local_rotary])]
+    rotaries = [layout.rotary, *filter(None, [layout.local_rotary])]
     rotary_of = [(len(rotaries) - 1 if block.window else 0) if block.rotates else -1 for block in attentions]
     norms = partial(packer.norms, offset=layout.norm_offset)
     # The largest go first, while there is the most room for their unpacked copies.
