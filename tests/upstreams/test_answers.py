@@ -45,6 +45,7 @@ def test_a_reply_that_is_the_answer_is_unchanged(gateway, fakes, model, fields, 
         ({"guided_grammar": "root ::= [^,]+"}, "```\nhello\n```", "hello"),
         (NUMBERS, "As the source says [1], the primes are:\n```json\n[2, 3, 5]\n```", "[2, 3, 5]"),
         (NUMBERS, "The primes are: [2, 3, 5].", "[2, 3, 5]"),
+        (OBJECT, 'The screen [15" wide] is:\n```json\n{"a": 1}\n```', '{"a": 1}'),
     ],
 )
 def test_the_one_clear_answer_is_taken(gateway, fakes, fields, text, answer):

@@ -18,6 +18,7 @@ _LINE_WITH_FENCE = re.compile(r"^[^\n]*?```[^\n]*+", re.MULTILINE)
 _FENCE = re.compile(r"`{3,}+")
 _LANGUAGE = re.compile(r"[\w+#.-]*+")
 _OPENING_BRACKET = re.compile(r"[{\[]")
+_JSON_OPENING = re.compile(r'[{\[]\s*+["{\[]')
 _MOST_FENCES = 1024
 _SEVERAL = "it has more than one possible answer; write one alone, inside a longer fence if it has backticks"
 
@@ -146,8 +147,11 @@ def _meant_as_json(block: _Block) -> bool:
 
 def _leaves_a_bracket_open(text: str) -> bool:
     """Whether the text ends inside an object or an array, in which case what follows is a part of that."""
+    if text.count("{") > text.count("}") or text.count("[") > text.count("]"):
+        return True
+    # A closing bracket may stand in a string. Only what begins as JSON has strings: a quote in prose may be inches.
     position = 0
-    while bracket := _OPENING_BRACKET.search(text, position):
+    while bracket := _JSON_OPENING.search(text, position):
         if not (ended := Scanner(depth=0, start=bracket.start()).feed(text)):
             return True
         position = ended[0].end or len(text)
