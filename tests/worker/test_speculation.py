@@ -3,8 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mortise_grammar.index import START
 from mortise_grammar.matchers import GrammarError
 from mortise_grammar.spellings import Spellings
+from mortise_worker.engine import speculation
 from mortise_worker.engine.habits import Habits
 from mortise_worker.engine.prompt_lookup import PromptLookup
 from mortise_worker.engine.request import Sampling
@@ -132,23 +134,42 @@ def test_the_value_of_an_example_is_not_guessed(tiny, tier):
     assert drafted(vocabulary, draft) == ["age:"]
 
 
-def test_what_the_model_usually_chooses_is_drafted_for_that_index_alone(tiny):
+def test_what_the_model_usually_chooses_is_drafted_for_that_index_and_salt_alone(tiny):
     first, second = (Pattern(tiny.vocabulary, "[ab]-[ab]-[ab]-[ab]") for _ in range(2))
     rig = Rig(tiny, draft_tokens=8)
 
-    def steps(pattern, letter):
+    def steps(pattern, letter, salt=""):
         rig.steps.clear()
         sampling = favouring(tiny.vocabulary.encode(letter))
-        reply = submit(rig.engine, [1], 20, pattern.matcher("fsm"), sampling=sampling)
+        reply = submit(rig.engine, [1], 20, pattern.matcher("fsm"), sampling=sampling, cache_salt=salt)
         rig.drain()
         assert rig.text(reply) == "-".join(letter * 4)
         return len(rig.steps)
 
     unknown = steps(first, "a")
     assert steps(first, "a") == 1 < unknown
-    assert steps(second, "a") == unknown
+    assert steps(second, "a") == steps(first, "a", "another key") == unknown
     changing = [steps(first, "b") for _ in range(6)]
     assert changing[0] == 4 > changing[-1]
+
+
+def test_free_text_makes_no_habit(tiny):
+    index, habits = Pattern(tiny.vocabulary, "[ab].*").index, Habits()
+    (letter,) = tiny.vocabulary.encode("a")
+    states = START, index.after(START, letter)
+    for state in states * 2:
+        habits.note(index, state, letter)
+    assert [bool(habits.usual(state)) for state in states] == [True, False]
+
+
+def test_a_slow_draft_is_paid_for_with_steps_that_have_none(monkeypatch):
+    clock = iter([0, 1, 1])
+    monkeypatch.setattr(speculation, "thread_time", lambda: next(clock, 1))
+    slow = drafter([7, 7, 7, 7])
+    assert slow.draft(2, 2) == [[7]]
+    drafts = [slow.draft(2, 2) for _ in range(400)]
+    assert not any(drafts[:300])
+    assert drafts[-1] == [[7], [7]]
 
 
 def test_a_limit_that_only_a_draft_meets_does_not_end_the_reply(tiny, monkeypatch):

@@ -11,7 +11,7 @@ from mortise_grammar.matchers import Matcher
 from mortise_grammar.vocabulary import TokenSet
 from mortise_model.budget import checked_budget
 from mortise_worker.engine.chunks import PAGE_TOKENS, Chunk
-from mortise_worker.engine.habits import Habits
+from mortise_worker.engine.habits import HabitCache
 from mortise_worker.engine.interfaces import LoadedRunner, QueueingSampler
 from mortise_worker.engine.overlap import Overlap
 from mortise_worker.engine.pages import PagePool
@@ -32,7 +32,7 @@ class Engine:
         self.steps_by_size = Counter[int]()
         self.busy_seconds = 0.0
         self._token_set = token_set
-        self._habits = Habits()
+        self._habits = HabitCache()
         self._out_of_memory = loaded.out_of_memory
         self._overlap: Overlap[Any] | None = None
         if isinstance(self.sampler, QueueingSampler):
@@ -56,7 +56,9 @@ class Engine:
 
     def prepare(self, request: Request, matcher: Matcher | None, deliver: Callable[[Update], None]) -> Sequence:
         """Makes the sequence for a request that `check` returned. Like `check`, it may be called from any thread."""
-        return Sequence(request, self._token_set, matcher, deliver, self._habits)
+        place = matcher.fsm_state if matcher else None
+        habits = self._habits.of(place[0], request.cache_salt) if place else None
+        return Sequence(request, self._token_set, matcher, deliver, habits)
 
     def add(self, sequence: Sequence) -> None:
         if sequence.done:

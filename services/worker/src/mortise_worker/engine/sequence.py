@@ -73,8 +73,12 @@ class Sequence:
 
     def speculate(self, most: int, spare: int) -> Draft:
         """Drafts up to `most` tokens that are nearly sure, or up to the step's `spare` ones with other guesses."""
+        if (most := min(most, self._reply.budget - 1)) <= 0:
+            return []
         try:
-            return self._drafter.draft(min(most, self._reply.budget - 1), spare)
+            if self.matcher and self.matcher.tier == "cfg":
+                self.update_mask()  # a device's sampler leaves it for later, and would then work it out again
+            return self._drafter.draft(most, spare)
         except Exception as error:
             self.fail(error)
             return []
@@ -98,7 +102,7 @@ class Sequence:
             # Forced tokens waited for this row of logits only to show whether the model would have gone on otherwise.
             self._reply.weigh(token.refusal)
         else:
-            self._drafter.note(self.allowed, token.id)
+            self._drafter.note(token.id)
             self._reply.add(token)
         self._reply.add_forced()
         self.forcing_rate += _LATEST_SHARE * ((len(self.tokens) > length) - self.forcing_rate)

@@ -11,15 +11,13 @@ from contextlib import suppress
 from time import thread_time
 from typing import NamedTuple
 
-import numpy as np
-
 from mortise_grammar.index import FsmCursor
 from mortise_grammar.matchers import Cursor, GrammarError, Matcher
 from mortise_grammar.refusals import may_cut_a_value
 from mortise_grammar.spellings import Spellings
 from mortise_model.reply import allows
-from mortise_worker.engine.chunks import Chunk, Mask
-from mortise_worker.engine.habits import Guess, Habits
+from mortise_worker.engine.chunks import Chunk
+from mortise_worker.engine.habits import Guess, Habits, is_free_text
 from mortise_worker.engine.prompt_lookup import PromptLookup
 
 # Runs of tokens. Logits are needed after the last token of each, and the grammar forces the others.
@@ -33,8 +31,10 @@ _NEW_VALUE_CHANCE = 0.15
 # The least chance that is worth a token which the step has to spare, and one which makes the step longer.
 _WORTH_A_SPARE_TOKEN = 0.17
 _WORTH_ANY_TOKEN = 0.88
-# The whole batch waits for a draft, and an ambiguous grammar's masks are slow.
-_MOST_SECONDS = 0.02
+# The whole batch waits for a draft, and an ambiguous grammar's masks are slow. So a reply has an allowance of
+# processor time for its drafts, which each step tops up.
+_ALLOWANCE_SECONDS = 0.02
+_SECONDS_PER_STEP = 0.003
 
 # What stands between a key and its value, or a string and the next key.
 _LAYOUT = re.compile(rb'"[:,]?\s*"?|\s+"?')
@@ -70,10 +70,25 @@ class Drafter:
         self._matcher = matcher
         self._habits = habits
         self._watched = watched
+        self._seconds_left = _ALLOWANCE_SECONDS
         self._lookup = PromptLookup(tokens, matcher.spellings if matcher else None)
 
     def draft(self, most: int, spare: int) -> Draft:
         """Drafts up to `most` tokens, or only up to the `spare` ones once it is no longer nearly sure of them."""
+        self._seconds_left = min(self._seconds_left + _SECONDS_PER_STEP, _ALLOWANCE_SECONDS)
+        if self._seconds_left <= 0:
+            return []
+        deadline = thread_time() + self._seconds_left
+        draft = self._draft_until(deadline, most, spare)
+        self._seconds_left = deadline - thread_time()
+        return draft
+
+    def note(self, token: int) -> None:
+        """Learns from the token that the model has chosen, before the grammar moves on."""
+        if self._matcher and (place := self._matcher.fsm_state):
+            self._habits.note(*place, token)
+
+    def _draft_until(self, deadline: float, most: int, spare: int) -> Draft:
         draft: Draft = []
         drafted: list[int] = []
         chance, was_forced = 1.0, False
@@ -88,15 +103,10 @@ class Drafter:
             else:
                 draft.append(fitting)
             drafted += fitting
-            if len(drafted) == room:
+            if len(drafted) == room or thread_time() > deadline:
                 break
             was_forced = run.is_forced
         return draft
-
-    def note(self, allowed: Mask, token: int) -> None:
-        """Learns from the token that the model has chosen, before the grammar moves on."""
-        if self._matcher and (place := self._matcher.fsm_state) and not _is_free_text(allowed):
-            self._habits.note(*place, token)
 
     def _free_runs(self, drafted: list[int]) -> Iterator[_Run]:
         """Yields guesses for a reply that has no grammar. The caller adds each to `drafted`."""
@@ -105,10 +115,10 @@ class Drafter:
 
     def _runs_within(self, matcher: Matcher, drafted: list[int]) -> Iterator[_Run]:
         """Yields what the grammar forces, and a guess wherever it does not. The caller adds each to `drafted`."""
-        ahead, deadline = matcher.fork(), thread_time() + _MOST_SECONDS
+        ahead = matcher.fork()
         # The reply itself may never come to a limit that a guess has met.
         with suppress(GrammarError):
-            while thread_time() < deadline:
+            while True:
                 run = _Run(ahead.forced(), 1, is_forced=True)
                 if not run.tokens:
                     guess = self._guess(ahead, matcher.spellings, drafted)
@@ -120,11 +130,11 @@ class Drafter:
 
     def _guess(self, ahead: Cursor, spellings: Spellings, drafted: list[int]) -> Guess | None:
         """Guesses the model's choice: its habit here, or else its layout, or else what the prompt suggests."""
-        if isinstance(ahead, FsmCursor) and (habit := self._habits.usual(ahead.index, ahead.state)):
+        if isinstance(ahead, FsmCursor) and (habit := self._habits.usual(ahead.state)):
             return habit
         allowed, written = ahead.mask(), self._lookup.text_of([*self._tokens[-2:], *drafted][-2:])
         match = next((match for match in self._lookup.matches(drafted) if allows(allowed, match.token)), None)
-        if not _is_free_text(allowed):
+        if not is_free_text(allowed):
             for token in [match.token] if match else self._likely_layout(spellings):
                 if allows(allowed, token) and _is_layout_after(written, spellings.of[token]):
                     return Guess(token, _LAYOUT_CHANCE)
@@ -142,11 +152,6 @@ class Drafter:
         """Tells whether the watch for refused tokens will want the logits before this forced run."""
         written = self._lookup.text_of([*self._tokens[-1:], *drafted][-2:])
         return self._watched and may_cut_a_value(written, self._lookup.text_of(forced[:1]))
-
-
-def _is_free_text(allowed: Mask) -> bool:
-    """Tells whether most tokens are allowed, as in a string, which may end at any of them."""
-    return 2 * np.count_nonzero(allowed) > len(allowed)
 
 
 def _is_layout_after(written: bytes, spelling: bytes) -> bool:
