@@ -76,6 +76,11 @@ class MeteredRunner:
         return self._runner.step(chunks, wanted)
 
 
+def without_forcing(follower):
+    follower.forced = list
+    return follower
+
+
 class Rig:
     def __init__(self, model: str) -> None:
         self._model = load_model(ModelSettings(model))
@@ -90,7 +95,7 @@ class Rig:
         usual = self._model.engine
         step_limits = usual.limits if variant.drafts else replace(usual.limits, draft_tokens=0)
         engine = Engine(LoadedRunner(runner, usual.sampler, step_limits), self._model.tokens.token_set)
-        self._add(engine, variant, 0, max_tokens=1)  # puts the system prompt in the cache
+        self._add(engine, variant, 0)  # puts the system prompt in the cache
         while engine.busy:
             engine.step()
         runner.least_seconds.clear()
@@ -106,13 +111,14 @@ class Rig:
             jsonschema.validate(json.loads(reply), SCHEMA)
         return Result(len(seeds) / seconds, len(runner.least_seconds), sum(runner.least_seconds) / seconds)
 
-    def _add(self, engine: Engine, variant: Variant, seed: int, max_tokens: int = MAX_TOKENS):
+    def _add(self, engine: Engine, variant: Variant, seed: int):
         turns = "".join(f"<|im_start|>{turn['role']}\n{turn['content']}<|im_end|>\n" for turn in conversation(seed))
         prompt = self._tokenizer.encode(f"{turns}<|im_start|>assistant\n").ids
         matcher = create_matcher(self._model.vocabulary, self._grammar.text, self._index if variant.indexed else None)
         if not variant.skips_forced:
-            matcher.forced = list
-        request = Request(prompt, max_tokens, cache_salt="" if variant.shares_prefix else str(seed))
+            fork = without_forcing(matcher).fork
+            matcher.fork = lambda: without_forcing(fork())
+        request = Request(prompt, MAX_TOKENS, cache_salt="" if variant.shares_prefix else str(seed))
         sequence = engine.prepare(request, matcher, lambda _: None)
         engine.add(sequence)
         return sequence
