@@ -1,7 +1,7 @@
 """Tool-call accuracy through Mortise, beside the same model and prompt without a grammar.
 
     mortise serve HuggingFaceTB/SmolLM2-1.7B-Instruct &
-    python bench/bfcl.py TASKS.jsonl
+    python bench/bfcl.py BFCL.jsonl
 
 The tasks are from the Berkeley Function Calling Leaderboard, one to a line: `id`, `category`, `messages`, `tools` and
 `answers`. An answer is a call's `name` and, for each of its `arguments`, the acceptable values, where "" means that it

@@ -10,7 +10,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-# The workload, and its first two ratios: with AVX-512, for one client and for sixteen.
+# The workload, and its first two ratios: for one client and for sixteen.
 ROW = re.compile(r"^\| ([^|]+) \| ([\d.]+)× \| ([\d.]+)× \|", re.MULTILINE)  # noqa: RUF001
 COLOURS = {"1": "#2a6fb0", "16": "#d9822b"}
 # A fixed salt gives the same file for the same figures.
@@ -37,5 +37,5 @@ def draw(rows: list[tuple[str, str, str]]) -> Figure:
 if __name__ == "__main__":
     with rc_context(STYLE):
         page = (DOCS / "performance.md").read_text(encoding="utf-8")
-        table = ROW.findall(page.partition("### Beside llama.cpp and vLLM")[2].partition("###")[0])
+        table = ROW.findall(page.partition("### Beside llama.cpp in 16 bits")[2].partition("###")[0])
         draw(table).savefig(DOCS / "images" / "peers.svg", metadata={"Date": None, "Creator": None})
