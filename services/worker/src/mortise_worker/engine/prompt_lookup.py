@@ -68,8 +68,10 @@ class PromptLookup:
 
     def _after_text(self, ending: list[int]) -> Iterator[int]:
         """Yields what follows each word that begins with the text of these tokens."""
+        if not self._spellings:
+            return
         wanted = self.text_of(ending)
-        if not self._spellings or not _LETTER.match(wanted):
+        if not _LETTER.match(wanted):
             return
         for start in islice(_find_backwards(self._text, wanted), _MOST_MATCHES):
             if _LETTER.match(self._text[start - 1 : start]):

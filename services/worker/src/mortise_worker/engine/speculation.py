@@ -150,8 +150,10 @@ class Drafter:
 
     def _is_weighed(self, drafted: list[int], forced: list[int]) -> bool:
         """Tells whether the watch for refused tokens will want the logits before this forced run."""
+        if not self._watched:
+            return False
         written = self._lookup.text_of([*self._tokens[-1:], *drafted][-2:])
-        return self._watched and may_cut_a_value(written, self._lookup.text_of(forced[:1]))
+        return may_cut_a_value(written, self._lookup.text_of(forced[:1]))
 
 
 def _is_layout_after(written: bytes, spelling: bytes) -> bool:
