@@ -18,6 +18,8 @@ _DRAFT_TOKENS = 32
 _LISTED_CHARACTERS = 2000
 _MARKS = "\"'`*«»“”‘’"  # noqa: RUF001
 _NEGATION = re.compile(r"\b(?:not|no|never|neither|nor|cannot|without)\b|n['’]t\b")  # noqa: RUF001
+_CONDITION = re.compile(r"\b(?:if|whether|unless|when)\b")
+_COPULA = re.compile(r"\b(?:is|are|was|were) \Z")
 _CLAUSE_END = re.compile(rf"[{_MARKS}]*(?:[.,!]\s|[.!]?\s*\Z|\n)")
 
 
@@ -56,7 +58,7 @@ def option_in(draft: str, options: Sequence[str], *, whole: bool) -> str | None:
     """Returns the option that a draft plainly gives, or None if there is any doubt.
 
     It must be the only option that is named, and stand apart: as the first clause, or, in a draft that is `whole` and
-    negates nothing, in quotes or after a colon.
+    negates nothing, in quotes, after a colon, or as the last words after "is".
     """
     if draft in options:
         return draft if whole else None
@@ -73,7 +75,9 @@ def option_in(draft: str, options: Sequence[str], *, whole: bool) -> str | None:
         return option
     is_quoted = before.endswith(tuple(_MARKS)) and after.lstrip(".,").startswith(tuple(_MARKS))
     is_announced = ends_clause and before.rstrip().rstrip(_MARKS).endswith(":")
-    return option if whole and (is_quoted or is_announced) and not _NEGATION.search(before + " " + after) else None
+    is_stated = _COPULA.search(before) and after.strip() in ("", ".", "!") and not _CONDITION.search(before)
+    stands_apart = is_quoted or is_announced or is_stated
+    return option if whole and stands_apart and not _NEGATION.search(before + " " + after) else None
 
 
 def _request_for(options: Sequence[str]) -> str:
