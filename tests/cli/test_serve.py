@@ -7,8 +7,10 @@ import signal
 import socket
 import subprocess
 import time
+from importlib.metadata import version
 
 import psutil
+import pytest
 import redis
 
 from tests.support.contract import choices_of, error_of
@@ -58,6 +60,22 @@ def test_the_printed_request_works_and_ctrl_c_leaves_nothing_behind(tmp_path_fac
         assert_all_end(family)
         assert "Traceback" not in server.output
         assert not list(folder.glob("mortise-*"))
+
+
+@pytest.mark.parametrize("quantization", ["int8", "int4"])
+def test_a_quantised_model_answers_and_each_service_shows_the_version(tmp_path, quantization):
+    config = tmp_path / "models.yaml"
+    spec = {"model": MODEL, "quantization": quantization, "contextLength": 512, "kvCacheSize": "64Mi"}
+    config.write_text(json.dumps({"metadata": {"name": "smol"}, "spec": spec}))
+    with serving("--config", config) as server:
+        assert re.search(rf"the native runner \(\w+, {quantization}\)", server.output)
+        reply = server.chat("What is the capital of France?", guided_choice=["Rome", "Paris"], temperature=0)
+        assert choices_of(reply)[0].content == "Paris"
+
+        ours, page = version("mortise-serve"), server.http.get("/metrics").text
+        shown = re.findall(r'^mortise_build_info\{.*component="(\w+)".*version="(.+?)"', page, re.MULTILINE)
+        assert set(shown) == {(component, ours) for component in ("gateway", "compiler", "worker")}
+    assert ours in subprocess.check_output([*MORTISE, "--version"], text=True)
 
 
 def test_a_config_file_with_redis_and_children_that_die(tmp_path, redis_url):
